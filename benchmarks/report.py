@@ -1,0 +1,70 @@
+"""Writes the performance page, its plot and the README's headline from the stored results."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import jinja2
+
+from . import conditions, plot, race, scores, store, sweep, tables
+
+HEADLINE = re.compile(r"(?<=<!-- headline -->).*(?=<!-- /headline -->)", re.DOTALL)
+
+
+class IncompleteError(Exception):
+    pass
+
+
+def write(seed: int, root: Path) -> None:
+    """The seed after `seed`, if it is stored in full, confirms the groups' means."""
+    record = store.load(f"race-{seed}")
+    if not race.finished(record, race.LIBRARIES):
+        raise IncompleteError(f"seed {seed} lacks some times: run `python -m benchmarks race`")
+    results, swept = scores.scores(record), store.load("sweep")
+    variants = scores.variants(results)
+    columns = scores.variant_means(results, variants)
+    second = store.load(f"race-{seed + 1}")
+    if race.finished(second, [*scores.PEERS, "opforge"]):
+        columns["Second seed"] = scores.means(scores.scores(second))
+    cliffs = sweep.cliffs(swept) if swept else []
+
+    head, *rows = scores.case_table(results, variants)
+    calls = (f"`{score.call}`" for score in results)
+    cases = record["cases"].values()
+    left_out = Counter(
+        peer for case in cases for peer in scores.PEERS if "seconds" not in case["times"][peer]
+    )
+    facts = record | {
+        "peers": scores.PEERS,
+        "left_out": left_out,
+        "large": race.LARGE,
+        "results": results,
+        "behind": [score for score in results if score.behind],
+        "means": scores.means(results),
+        "columns": columns,
+        "group_table": scores.group_table(results, columns),
+        "case_table": [[*head, "Call"], *([*row, c] for row, c in zip(rows, calls, strict=True))],
+        "conditions": store.load("conditions"),
+        "threaded": conditions.THREADED,
+        "growth_size": conditions.GROWTH_SIZE,
+        "sweep_rows": swept.get("rows", {}),
+        "cliffs": cliffs,
+        "cliff_table": sweep.cliff_table(cliffs),
+    }
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["table"] = tables.markdown
+
+    docs, readme = root / "docs", root / "README.md"
+    docs.mkdir(parents=True, exist_ok=True)
+    (docs / "performance.md").write_text(templates.get_template("performance.md.j2").render(facts))
+    plot.draw(results, docs / "performance.svg")
+    headline = "\n" + templates.get_template("headline.md.j2").render(facts)
+    text, found = HEADLINE.subn(lambda _: headline, readme.read_text() if readme.exists() else "")
+    if not found:
+        raise IncompleteError(f"wrote {docs}, but {readme} lacks the `<!-- headline -->` markers")
+    readme.write_text(text)

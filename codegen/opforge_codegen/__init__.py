@@ -1,0 +1,1 @@
+"""The generator: ops.yaml -> checked model -> templates -> files."""

@@ -1,0 +1,3 @@
+from opforge_codegen.cli import app
+
+app(prog_name="opforge")

@@ -1,0 +1,90 @@
+"""Which typed loops a suite needs beside its ops' own: casts and sums."""
+
+from dataclasses import dataclass
+
+from opforge_codegen import dtypes
+from opforge_codegen.dtypes import BOOL, FLOAT64, WIDE, DType
+from opforge_codegen.families import FAMILIES
+from opforge_codegen.language import cython, ir, rewrites
+from opforge_codegen.model import Op, Suite
+
+#: The partial sums that stay in registers while a segment's rows go by: half of AVX2's.
+_REGISTER_BYTES = 256
+
+
+def maps(suite: Suite) -> list[ir.Loop]:
+    kernels = (kernel for op in suite.ops for kernel in op.kernels)
+    return [loop for kernel in kernels for loop in (kernel.loop, *kernel.summands)]
+
+
+def _dtypes_of(op: Op) -> set[DType]:
+    declared = {dtype for domain in op.variables.values() for dtype in domain}
+    loops = [kernel.loop for kernel in op.kernels]
+    return declared | {x.dtype for loop in loops for x in loop.inputs + loop.outputs}
+
+
+def casts(suite: Suite) -> dict[tuple[DType, DType], ir.Loop]:
+    """Promotions, and each float to and from float64 for scalars, weights and long sums."""
+    pairs: set[tuple[DType, DType]] = set()
+    for op in suite.ops:
+        used = _dtypes_of(op)
+        if op.promotes:
+            pairs |= {(source, to) for source in used for to in used if to.holds(source)}
+        for dtype in used:
+            if dtype.is_inexact:
+                pairs |= {(dtype.part, FLOAT64), (FLOAT64, dtype.part)}
+    order = (*dtypes.TABLE, WIDE)
+    return {
+        (source, to): _cast(source, to)
+        for source in order
+        for to in order
+        if (source, to) in pairs and (source != to or to == FLOAT64)
+    }
+
+
+def _cast(source: DType, to: DType) -> ir.Loop:
+    value = rewrites.convert(rewrites.load(0, source), to)
+    operands = (ir.Operand("source", source),), (ir.Operand("out", to),)
+    return ir.Loop(f"cast__{source}__{to}", *operands, (value.parts,))
+
+
+@dataclass(frozen=True)
+class Sum:
+    """How one dtype is added up: in `compute` within a block, and in `total` across blocks."""
+
+    lane: DType
+
+    @property
+    def compute(self) -> DType:
+        return self.lane.compute
+
+    @property
+    def total(self) -> DType:
+        return dtypes.total_of(self.lane)
+
+    @property
+    def strips(self) -> list[int]:
+        """The widths, in lanes, that a segment is summed in: powers of two, the widest first."""
+        widest = _REGISTER_BYTES // self.compute.size
+        return [widest >> halvings for halvings in range(widest.bit_length())]
+
+    @property
+    def plus(self) -> str:
+        return "|" if self.lane == BOOL else "+"
+
+    def read(self, operand: str, to: DType) -> str:
+        return cython.expression(rewrites.convert(rewrites.load(0, self.lane), to).node, operand)
+
+    def round(self, operand: str, source: DType) -> str:
+        return cython.expression(rewrites.cast(ir.Node("load", source), self.lane), operand)
+
+
+def _lane(dtype: DType) -> DType:
+    """Complex numbers add part by part, and signed integers wrap as unsigned ones do."""
+    return dtypes.of_size("unsigned", dtype.size) if dtype.is_integer else dtype.part
+
+
+def sums(suite: Suite) -> dict[DType, Sum]:
+    summing = [op for op in suite.ops if op.family in FAMILIES and FAMILIES[op.family].sums]
+    data = dtypes.in_order(d for op in summing for d in next(iter(op.variables.values())))
+    return {dtype: Sum(_lane(dtype)) for dtype in data}

@@ -1,0 +1,93 @@
+"""How an op reads in Python: its signatures, annotations and docstring."""
+
+import textwrap
+from collections.abc import Callable
+
+from opforge_codegen.emit.text import names
+from opforge_codegen.model import Element, Form, Op, Packing, Parameter
+
+OUT = Parameter("out", Form.ARRAY, optional=True, default="None", keyword_only=True)
+
+# Ops and parameters may be named `int` or `complex`, so a stub reaches everything by module.
+_STUB_TYPES = {
+    Form.ARRAY: "_npt.ArrayLike",
+    Form.ARRAYS: "_abc.Sequence[_npt.ArrayLike] | _npt.NDArray[_t.Any]",
+    Form.DTYPE: "_npt.DTypeLike",
+    Form.LIKE: "_npt.NDArray[_t.Any]",
+    Form.INT: "_t.SupportsIndex",
+    Form.FLOAT: "_t.SupportsFloat",
+    Form.BOOL: "_b.bool",
+    Form.SCALAR: "_b.complex | _np.generic | _npt.NDArray[_t.Any]",
+    Form.SHAPE: "_abc.Sequence[_t.SupportsIndex] | _t.SupportsIndex",
+}
+
+
+def parameters(op: Op) -> tuple[Parameter, ...]:
+    """Everything that a caller may pass."""
+    return op.signature.parameters + ((OUT,) if op.has_out else ())
+
+
+def _listed(op: Op, annotate: Callable[[Parameter], str | None]) -> list[str]:
+    items = []
+    for parameter in parameters(op):
+        if parameter.keyword_only and "*" not in items:
+            items.append("*")
+        annotation = annotate(parameter)
+        item = f"{parameter.name}: {annotation}" if annotation else parameter.name
+        equals = " = " if annotation else "="
+        items.append(item + equals + parameter.default if parameter.default else item)
+    return items
+
+
+def plain_signature(op: Op) -> str:
+    return f"({', '.join(_listed(op, lambda parameter: None))})"
+
+
+def typed_signature(op: Op) -> str:
+    """The signature in the spec's notation."""
+    items = _listed(op, lambda parameter: None if parameter is OUT else parameter.annotation)
+    results = op.signature.packing.value.format(", ".join(map(str, op.signature.results)))
+    return f"({', '.join(items)}) -> {results}"
+
+
+def stub_parameters(op: Op) -> list[str]:
+    def annotate(parameter: Parameter) -> str:
+        if parameter.choices:
+            return f"_t.{parameter.annotation}"
+        text = stub_result(op) if parameter is OUT else _STUB_TYPES[parameter.form]
+        return f"{text} | None" if parameter.optional else text
+
+    return _listed(op, annotate)
+
+
+def stub_result(op: Op) -> str:
+    if "all" in op.options:
+        return "_b.bool"
+    if op.signature.packing is Packing.SPARSE:
+        return "_runtime.SparseRows"
+    arrays = op.signature.packing.value.format(", ".join(map(_stub_array, op.signature.results)))
+    return arrays if op.signature.packing is Packing.ARRAY else f"_b.{arrays}"
+
+
+def _stub_array(element: Element) -> str:
+    known = element.fixed and element.fixed[0].module == "numpy"
+    return f"_npt.NDArray[{f'_np.{element.name}' if known else '_t.Any'}]"
+
+
+def documentation(op: Op) -> str:
+    """The docstring, in NumPy's style."""
+    lines = [op.name + typed_signature(op)]
+    for backend in op.backends:
+        for variable, dtypes in backend.dtypes.items():
+            lines.append(f"{variable} on {backend.name}: {', '.join(names(dtypes))}")
+        if backend.why:
+            lines.append(
+                f"Not on {backend.name}: {', '.join(names(backend.excluded))}. {backend.why}"
+            )
+    types = "\n".join(textwrap.fill(line, 88, subsequent_indent="    ") for line in lines)
+    sections = [
+        op.doc,
+        f"Types\n-----\n{types}",
+        op.examples and f"Examples\n--------\n{op.examples}",
+    ]
+    return "\n\n".join(filter(None, sections))

@@ -1,0 +1,50 @@
+"""Writes text from a spec so that it stays text in each generated language."""
+
+import re
+from collections.abc import Iterable
+
+from opforge_codegen.dtypes import GROUPS, DType
+
+_CODE_SPAN = re.compile(r"(`[^`\n|]+`)")
+_MARKDOWN = re.compile(r"[\\`*_{}\[\]<>#|&$~!:=%@]|^[-+]|(?<=\d)[.)](?=\s|$)", re.MULTILINE)
+
+
+def docstring(text: str, indent: int = 0) -> str:
+    """A Python literal whose value is `text`, but for the indent of its later lines."""
+    lines = [
+        "".join(c if c.isprintable() and c != "\\" else ascii(c)[1:-1] for c in line.rstrip())
+        for line in text.split("\n")
+    ]
+    body = "\n".join(" " * indent + line if line else "" for line in lines).lstrip(" ")
+    body = re.sub(r'"(?=""|"?$)', r'\\"', body)
+    return f'"""{body}\n{" " * indent}"""' if len(lines) > 1 else f'"""{body}"""'
+
+
+def markdown(text: str) -> str:
+    """Markdown that shows `text` as written. Only `code spans` keep their meaning."""
+    pieces = _CODE_SPAN.split("\n".join(line.strip() for line in text.split("\n")))
+    return "".join(
+        piece if position % 2 else _MARKDOWN.sub(r"\\\g<0>", piece)
+        for position, piece in enumerate(pieces)
+    )
+
+
+def fenced(code: str, language: str) -> str:
+    """A code block whose fence is longer than any run of backticks inside."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
+    return f"{fence}{language}\n{code}\n{fence}"
+
+
+def summary(text: str) -> str:
+    """The first paragraph, on one line."""
+    return " ".join(text.split("\n\n")[0].split())
+
+
+def names(dtypes: Iterable[DType]) -> tuple[str, ...]:
+    return tuple(dtype.name for dtype in dtypes)
+
+
+def constant(dtypes: tuple[DType, ...]) -> str:
+    """Python source for the names of `dtypes`: a group's constant, where one fits."""
+    whole = (name.upper() for name, group in GROUPS.items() if group == dtypes)
+    return next(whole, repr(names(dtypes)))

@@ -1,0 +1,1 @@
+"""The `elementwise` language: Python syntax -> typed IR -> source text."""

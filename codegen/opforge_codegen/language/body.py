@@ -1,0 +1,151 @@
+"""A body: checked once for syntax and names, then evaluated into IR for each dtype."""
+
+import ast
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import NamedTuple
+
+from opforge_codegen.language import operations
+from opforge_codegen.language.operations import FUNCTIONS, TypingError
+from opforge_codegen.language.rewrites import Value
+from opforge_codegen.language.snippet import Snippet, SnippetError
+from opforge_codegen.spec import names
+from opforge_codegen.spec.problems import unknown
+
+Scope = Mapping[str, Value]
+Meaning = Callable[[Scope], Value]
+
+_ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div"}
+_COMPARISONS = {
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+}
+_UNARY: dict[type, Callable[[Value], Value]] = {
+    ast.USub: operations.negate,
+    ast.UAdd: lambda value: value,
+    ast.Not: operations.invert,
+}
+_PARTS = ("real", "imag")
+
+
+class Result(NamedTuple):
+    node: ast.expr
+    meaning: Meaning
+
+
+@dataclass(frozen=True)
+class Body:
+    snippet: Snippet
+    assignments: tuple[tuple[str, Meaning], ...]
+    results: tuple[Result, ...]
+
+    def locals_in(self, scope: Scope) -> dict[str, Value]:
+        """`scope` with the body's local variables added."""
+        extended = dict(scope)
+        for name, meaning in self.assignments:
+            extended[name] = meaning(extended)
+        return extended
+
+
+class BodyParser:
+    """Turns each expression into its meaning, and collects every mistake in `errors`."""
+
+    def __init__(self, snippet: Snippet, known: Iterable[str]) -> None:
+        self.snippet = snippet
+        self.arguments = list(known)
+        self.known = list(self.arguments)
+        self.errors: list[SnippetError] = []
+
+    def parse(self, results: int | None) -> Body:
+        if not self.snippet.statements:
+            raise SnippetError(self.snippet, (0, 1), "the body is empty")
+        *steps, last = self.snippet.statements
+        assignments = tuple(filter(None, map(self._assignment, steps)))
+        if not isinstance(last, ast.Return | ast.Expr) or last.value is None:
+            self._refuse(last, "a body ends with 'return <value>'")
+            return Body(self.snippet, assignments, ())
+        nodes = last.value.elts if isinstance(last.value, ast.Tuple) else [last.value]
+        if results not in (None, len(nodes)):
+            self._refuse(last.value, f"this gives {len(nodes)} values, not {results}")
+        return Body(self.snippet, assignments, tuple(Result(n, self._meaning(n)) for n in nodes))
+
+    def _refuse(self, node: ast.expr | ast.stmt, cause: str) -> Meaning:
+        error = self.snippet.error(node, cause)
+        self.errors.append(error)
+
+        def fail(scope: Scope) -> Value:
+            raise error
+
+        return fail
+
+    def _assignment(self, statement: ast.stmt) -> tuple[str, Meaning] | None:
+        match statement:
+            case ast.Assign([ast.Name(name) as target], value):
+                meaning = self._meaning(value)
+                if name in self.arguments:
+                    self._refuse(target, f"{name!r} is an argument; give the local another name")
+                elif cause := names.fault(name):
+                    self._refuse(target, cause)
+                self.known.append(name)
+                return name, meaning
+        self._refuse(statement, "only 'name = value' may come before the last line")
+        return None
+
+    def _meaning(self, node: ast.expr) -> Meaning:
+        match node:
+            case ast.Name(name) if name in self.known:
+                return lambda scope: scope[name]
+            case ast.Name(name):
+                return self._refuse(node, unknown("name", name, self.known))
+            case ast.Constant(int() | float() | complex() as number):
+                return self._operation(node, partial(operations.literal, number))
+            case ast.UnaryOp(op, operand) if type(op) in _UNARY:
+                return self._operation(node, _UNARY[type(op)], operand)
+            case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
+                arithmetic = partial(operations.arithmetic, _ARITHMETIC[type(op)])
+                return self._operation(node, arithmetic, left, right)
+            case ast.BoolOp(op, values):
+                join = partial(operations.logic, "and" if isinstance(op, ast.And) else "or")
+                return self._operation(node, lambda *args: reduce(join, args), *values)
+            case ast.Compare(left, ops, others) if all(type(op) in _COMPARISONS for op in ops):
+                chain = partial(_chain, [_COMPARISONS[type(op)] for op in ops])
+                return self._operation(node, chain, left, *others)
+            case ast.IfExp(test, body, orelse):
+                return self._operation(node, operations.choose, test, body, orelse)
+            case ast.Attribute(value, name) if name in _PARTS:
+                return self._operation(node, partial(operations.part, _PARTS.index(name)), value)
+            case ast.Attribute(_, name):
+                return self._refuse(node, unknown("attribute", name, _PARTS))
+            case ast.Call(ast.Name(name) as function, args, []):
+                if name not in FUNCTIONS:
+                    for argument in args:
+                        self._meaning(argument)
+                    return self._refuse(function, unknown("function", name, FUNCTIONS))
+                count, operation = FUNCTIONS[name]
+                if len(args) != count:
+                    return self._refuse(node, f"{name} takes {count} arguments, not {len(args)}")
+                return self._operation(node, operation, *args)
+        return self._refuse(node, f"{ast.unparse(node)!r} is not in the elementwise language")
+
+    def _operation(
+        self, node: ast.expr, operation: Callable[..., Value], *operands: ast.expr
+    ) -> Meaning:
+        meanings = [self._meaning(operand) for operand in operands]
+
+        def meaning(scope: Scope) -> Value:
+            try:
+                return operation(*(operand(scope) for operand in meanings))
+            except TypingError as error:
+                raise self.snippet.error(node, str(error)) from None
+
+        return meaning
+
+
+def _chain(ops: list[str], *values: Value) -> Value:
+    links = map(operations.compare, ops, values, values[1:])
+    return reduce(partial(operations.logic, "and"), links)

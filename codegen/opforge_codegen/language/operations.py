@@ -1,0 +1,169 @@
+"""The language's operators and functions, with NumPy's typing rules."""
+
+from collections.abc import Callable
+from functools import partial
+
+from opforge_codegen import dtypes
+from opforge_codegen.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, WIDE, DType
+from opforge_codegen.language import rewrites
+from opforge_codegen.language.ir import apply, const
+from opforge_codegen.language.rewrites import Value, convert, real, truth
+
+
+class TypingError(Exception):
+    """An operation does not take its operands' dtypes."""
+
+
+def literal(number: complex) -> Value:
+    if isinstance(number, bool):
+        return real(const(int(number), BOOL), weak=True)
+    if isinstance(number, int):
+        if not INT64.values.start <= number < UINT64.values.stop:
+            raise TypingError("this integer does not fit 64 bits")
+        return real(const(number, INT64 if number in INT64.values else UINT64), weak=True)
+    if isinstance(number, float):
+        return real(const(number, FLOAT64), weak=True)
+    return Value(COMPLEX128, (const(number.real, FLOAT64), const(number.imag, FLOAT64)), weak=True)
+
+
+def _integer_literal(value: Value) -> int | None:
+    node = value.parts[0]
+    is_literal = value.weak and value.dtype.is_integer and node.op == "const"
+    return node.value if is_literal and isinstance(node.value, int) else None
+
+
+def _common(a: Value, b: Value) -> DType:
+    """The dtype in which two values meet."""
+    if WIDE in (a.dtype, b.dtype):
+        if max(a.dtype.rank, b.dtype.rank) > WIDE.rank:
+            raise TypingError("with 'promote: exact', integer inputs only meet other integers")
+        return WIDE
+    if a.weak == b.weak:
+        return dtypes.promote(a.dtype, b.dtype)
+    weak, strong = (a, b) if a.weak else (b, a)
+    if weak.dtype.is_integer and strong.dtype.is_integer:
+        if (number := _integer_literal(weak)) is None:
+            return UINT64 if strong.dtype == UINT64 else INT64
+        if number not in strong.dtype.values:
+            raise TypingError(f"{number} does not fit {strong.dtype}")
+    if weak.dtype.rank <= strong.dtype.rank:
+        return strong.dtype.compute
+    if strong.dtype.kind == "floating":
+        return dtypes.complex_of(strong.dtype.compute) or weak.dtype
+    return weak.dtype
+
+
+def _numeric(dtype: DType, what: str, *refused: str) -> DType:
+    if dtype == WIDE:
+        raise TypingError("with 'promote: exact', integer inputs can only be compared")
+    if dtype.kind in refused:
+        raise TypingError(f"{what} is not defined for {dtype}")
+    return dtype.compute
+
+
+def arithmetic(op: str, a: Value, b: Value) -> Value:
+    if op == "div" and not (a.dtype.is_inexact or b.dtype.is_inexact):
+        _numeric(a.dtype, op), _numeric(b.dtype, op)
+        dtype = FLOAT64
+    else:
+        dtype = _numeric(_common(a, b), "subtraction", *["bool"] * (op == "sub"))
+    result = rewrites.arithmetic(op, convert(a, dtype), convert(b, dtype))
+    return Value(dtype, result.parts, a.weak and b.weak)
+
+
+def negate(a: Value) -> Value:
+    if (number := _integer_literal(a)) is not None:
+        return literal(-number)
+    dtype = _numeric(a.dtype, "negation", "bool")
+    return Value(dtype, tuple(apply("neg", part) for part in convert(a, dtype).parts), a.weak)
+
+
+def compare(op: str, a: Value, b: Value) -> Value:
+    """Integers compare by value, whatever their dtypes."""
+    if a.dtype.is_integer and b.dtype.is_integer:
+        fitting = (to for to in dtypes.PROMOTION_ORDER if to.is_integer)
+        dtype = next((to for to in fitting if _fits(a, to) and _fits(b, to)), WIDE)
+    else:
+        dtype = _common(a, b)
+    if dtype.kind == "complex" and op not in ("eq", "ne"):
+        raise TypingError(
+            "complex numbers have no order; give 'complex' its own body, on .real and .imag"
+        )
+    return real(rewrites.compare(op, convert(a, dtype), convert(b, dtype)))
+
+
+def _fits(value: Value, to: DType) -> bool:
+    number = _integer_literal(value)
+    return to.holds(value.dtype) if number is None else number in to.values
+
+
+def logic(op: str, a: Value, b: Value) -> Value:
+    return real(apply(op, truth(a), truth(b)))
+
+
+def invert(a: Value) -> Value:
+    return real(apply("xor", truth(a), const(1, BOOL)))
+
+
+def choose(condition: Value, a: Value, b: Value) -> Value:
+    dtype = _common(a, b)
+    chosen = rewrites.select(truth(condition), convert(a, dtype), convert(b, dtype))
+    return Value(dtype, chosen.parts, a.weak and b.weak)
+
+
+def part(which: int, a: Value) -> Value:
+    if a.dtype.kind == "complex":
+        return real(a.parts[which], a.weak)
+    return convert(literal(0), a.dtype) if which else a
+
+
+def store(value: Value, to: DType) -> Value:
+    """A result in its output's dtype. Integers wrap and floats round, but no kind is lowered."""
+    if value.dtype.rank > to.rank:
+        raise TypingError(f"this is {value.dtype}, but the result is {to}")
+    if value.dtype == WIDE or to == WIDE:
+        _numeric(WIDE, "a result")
+    if (
+        (number := _integer_literal(value)) is not None
+        and to.is_integer
+        and number not in to.values
+    ):
+        raise TypingError(f"{number} does not fit {to}")
+    return convert(value, to)
+
+
+def _abs(a: Value) -> Value:
+    dtype = _numeric(a.dtype, "abs", "complex")
+    node = convert(a, dtype).node
+    if dtype.kind == "signed":
+        node = apply("select", apply("lt", node, const(0, dtype)), apply("neg", node), node)
+    return real(apply("abs", node) if dtype.is_inexact else node, a.weak)
+
+
+def _extreme(op: str, a: Value, b: Value) -> Value:
+    """NumPy's `minimum` or `maximum`: a NaN wins."""
+    return choose(logic("or", compare(op, a, b), real(rewrites.isnan(a))), a, b)
+
+
+def _complex(re: Value, im: Value) -> Value:
+    common = _numeric(_common(re, im), "complex()", "complex")
+    dtype = dtypes.complex_of(common) or COMPLEX128
+    parts = (convert(re, dtype.part).node, convert(im, dtype.part).node)
+    return Value(dtype, parts, re.weak and im.weak)
+
+
+def _conj(a: Value) -> Value:
+    if a.dtype.kind != "complex":
+        return a
+    return Value(a.dtype, (a.parts[0], apply("neg", a.parts[1])), a.weak)
+
+
+#: Each function's number of arguments and its meaning.
+FUNCTIONS: dict[str, tuple[int, Callable[..., Value]]] = {
+    "abs": (1, _abs),
+    "complex": (2, _complex),
+    "conj": (1, _conj),
+    "isnan": (1, lambda a: real(rewrites.isnan(a))),
+    "max": (2, partial(_extreme, "gt")),
+    "min": (2, partial(_extreme, "lt")),
+}

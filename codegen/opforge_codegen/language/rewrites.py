@@ -1,0 +1,147 @@
+"""Values of any dtype, and their operations rewritten into the IR's real scalars."""
+
+from dataclasses import dataclass
+
+from opforge_codegen import dtypes
+from opforge_codegen.dtypes import BOOL, FLOAT64, INT64, UINT64, WIDE, DType
+from opforge_codegen.language.ir import Node, apply, const
+
+
+@dataclass(frozen=True)
+class Value:
+    dtype: DType
+    parts: tuple[Node, ...]
+    #: A literal or an attribute, which adapts to the other operand as a Python scalar does.
+    weak: bool = False
+
+    @property
+    def node(self) -> Node:
+        (node,) = self.parts
+        return node
+
+
+def real(node: Node, weak: bool = False) -> Value:
+    return Value(node.dtype, (node,), weak)
+
+
+def load(position: int, dtype: DType) -> Value:
+    parts = tuple(Node("load", dtype.part, value=(position, part)) for part in range(dtype.parts))
+    # NumPy reads any byte but 0 as true.
+    return real(apply("ne", parts[0], const(0, BOOL))) if dtype == BOOL else Value(dtype, parts)
+
+
+def cast(node: Node, to: DType) -> Node:
+    """Converts a real scalar, rounding once."""
+    if node.dtype == to:
+        return node
+    if node.dtype.computes_as:
+        return cast(Node("widen", node.dtype.compute, (node,)), to)
+    if node.op == "widen" and node.args[0].dtype == to:
+        return node.args[0]
+    if to.computes_as:
+        if node.dtype.digits > to.compute.digits:
+            node = Node("round_to_odd", to.compute, (cast(node, FLOAT64),))
+        return Node("narrow", to, (cast(node, to.compute),))
+    if node.op == "const" and isinstance(node.value, int) and node.value in to.values:
+        return const(node.value, to)
+    return Node("cast", to, (node,))
+
+
+def convert(value: Value, to: DType) -> Value:
+    """Converts to a dtype of the same or a higher kind."""
+    if value.dtype == to:
+        return Value(to, value.parts)
+    if value.dtype == WIDE:
+        return convert(real(value.parts[1]), to)
+    if to == WIDE:
+        low = cast(value.node, INT64)
+        signed = value.dtype.kind == "signed"
+        return Value(to, (apply("shr", low, const(63, INT64)) if signed else const(0, INT64), low))
+    parts = [cast(part, to.part) for part in value.parts]
+    return Value(to, (*parts, const(0, to.part))[: to.parts])
+
+
+def truth(value: Value) -> Node:
+    if value.dtype == BOOL:
+        return value.node
+    parts = convert(value, value.dtype.compute).parts
+    return _any([apply("ne", part, const(0, part.dtype)) for part in parts])
+
+
+def isnan(value: Value) -> Node:
+    if not value.dtype.is_inexact:
+        return const(0, BOOL)
+    return _any([apply("ne", part, part) for part in convert(value, value.dtype.compute).parts])
+
+
+def select(condition: Node, a: Value, b: Value) -> Value:
+    pairs = zip(a.parts, b.parts, strict=True)
+    return Value(a.dtype, tuple(apply("select", condition, x, y) for x, y in pairs))
+
+
+def compare(op: str, a: Value, b: Value) -> Node:
+    """Compares values of one dtype. Complex ones take only `eq` and `ne`."""
+    if a.dtype.computes_as:
+        return _compare_bits(op, a.node, b.node)
+    if a.dtype.parts == 1:
+        return apply(op, a.node, b.node)
+    if op in ("eq", "ne"):
+        first, second = (apply(op, x, y) for x, y in zip(a.parts, b.parts, strict=True))
+        return apply("and" if op == "eq" else "or", first, second)
+    (a_high, a_low), (b_high, b_low) = a.parts, b.parts
+    tie = apply(
+        "and",
+        apply("eq", a_high, b_high),
+        apply(op, *(cast(low, UINT64) for low in (a_low, b_low))),
+    )
+    return apply("or", apply(op[0] + "t", a_high, b_high), tie)
+
+
+def _compare_bits(op: str, a: Node, b: Node) -> Node:
+    """Compares 16-bit floats as sign-adjusted integers, which keeps them in 16-bit lanes."""
+    signed = dtypes.of_size("signed", a.dtype.size)
+    magnitudes, keys = [], []
+    for node in (a, b):
+        bits = Node("cast", signed, (node,))
+        sign = apply("shr", bits, const(signed.digits, signed))
+        magnitudes.append(apply("and", bits, const(signed.values[-1], signed)))
+        keys.append(apply("sub", apply("xor", magnitudes[-1], sign), sign))
+    largest = apply("select", apply("gt", *magnitudes), *magnitudes)
+    nan = apply("gt" if op == "ne" else "le", largest, const(a.dtype.infinity, signed))
+    return apply("or" if op == "ne" else "and", apply(op, *keys), nan)
+
+
+def arithmetic(op: str, a: Value, b: Value) -> Value:
+    """`add`, `sub`, `mul` or `div` on values of one compute dtype."""
+    if a.dtype == BOOL:
+        return real(apply({"add": "or", "mul": "and"}[op], a.node, b.node))
+    if a.dtype.parts == 1 or op in ("add", "sub"):
+        return Value(a.dtype, tuple(apply(op, x, y) for x, y in zip(a.parts, b.parts, strict=True)))
+    (ar, ai), (br, bi) = a.parts, b.parts
+    if op == "mul":
+        re = apply("sub", apply("mul", ar, br), apply("mul", ai, bi))
+        return Value(a.dtype, (re, apply("add", apply("mul", ar, bi), apply("mul", ai, br))))
+    return Value(a.dtype, _divide(ar, ai, br, bi))
+
+
+def _divide(ar: Node, ai: Node, br: Node, bi: Node) -> tuple[Node, Node]:
+    """Smith's division, which scales by the divisor's larger part so as not to overflow."""
+    flat = apply("ge", apply("abs", br), apply("abs", bi))
+    large, small = apply("select", flat, br, bi), apply("select", flat, bi, br)
+    first, second = apply("select", flat, ar, ai), apply("select", flat, ai, ar)
+    ratio = apply("div", small, large)
+    scale = apply("div", const(1, br.dtype), apply("add", large, apply("mul", small, ratio)))
+    product = apply("mul", first, ratio)
+    re = apply("add", first, apply("mul", second, ratio))
+    im = apply("select", flat, apply("sub", second, product), apply("sub", product, second))
+    zero = const(0, br.dtype)
+    by_zero = apply("and", flat, apply("eq", large, zero))
+    re, im = (
+        apply("select", by_zero, apply("div", part, zero), apply("mul", scaled, scale))
+        for part, scaled in ((ar, re), (ai, im))
+    )
+    return re, im
+
+
+def _any(conditions: list[Node]) -> Node:
+    return conditions[0] if len(conditions) == 1 else apply("or", *conditions)

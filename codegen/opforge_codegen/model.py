@@ -1,0 +1,156 @@
+"""The checked, frozen model of a spec. Emitters see nothing else."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Literal
+
+from opforge_codegen.dtypes import DType, complex_of
+from opforge_codegen.language.ir import Loop
+
+BACKENDS = ("cpu",)
+
+
+class Form(Enum):
+    """What a parameter takes. The value is how a signature spells it."""
+
+    ARRAY = "T"
+    ARRAYS = "list[T]"
+    DTYPE = "type[T]"
+    LIKE = "Like"
+    INT = "int"
+    FLOAT = "float"
+    BOOL = "bool"
+    SCALAR = "Scalar"
+    SHAPE = "Shape"
+    CHOICE = "Literal[...]"
+
+
+class Packing(Enum):
+    """How an op hands back its results. The value is how a signature spells it."""
+
+    ARRAY = "{}"
+    TUPLE = "tuple[{}]"
+    MANY = "tuple[{}, ...]"
+    SPARSE = "SparseRows[{}]"
+
+
+@dataclass(frozen=True)
+class Element:
+    """The dtype of an array in a signature: `T`, `complex[T]`, `real[T]`, `integer`, `int32`."""
+
+    #: A type variable, or the name of a dtype or group.
+    name: str
+    #: The dtypes that `name` selects; empty for a type variable.
+    fixed: tuple[DType, ...] = ()
+    derive: Literal["complex", "real"] | None = None
+
+    def __str__(self) -> str:
+        return f"{self.derive}[{self.name}]" if self.derive else self.name
+
+    def given(self, dtype: DType) -> DType | None:
+        """The dtype when the variable stands for `dtype`, if there is one."""
+        if self.derive == "complex":
+            return complex_of(dtype)
+        return dtype.part if self.derive == "real" else dtype
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    form: Form
+    element: Element | None = None
+    choices: tuple[str, ...] = ()
+    optional: bool = False
+    #: The default as Python source, or None when the argument is required.
+    default: str | None = None
+    keyword_only: bool = False
+
+    @property
+    def variable(self) -> str | None:
+        """The variable that its dtype follows. `index: integer` is a variable of its own."""
+        if self.element is None:
+            return None
+        return self.name if self.element.fixed else self.element.name
+
+    @property
+    def annotation(self) -> str:
+        text = self.form.value
+        if self.element:
+            text = text.replace("T", str(self.element))
+        elif self.choices:
+            text = f"Literal[{', '.join(map(repr, self.choices))}]"
+        return f"{text} | None" if self.optional else text
+
+
+@dataclass(frozen=True)
+class Signature:
+    parameters: tuple[Parameter, ...]
+    results: tuple[Element, ...]
+    packing: Packing
+
+    @property
+    def typed(self) -> tuple[Parameter, ...]:
+        """The parameters that bring a dtype."""
+        return tuple(parameter for parameter in self.parameters if parameter.element)
+
+
+@dataclass(frozen=True)
+class Backend:
+    """What one backend offers of one op."""
+
+    name: str
+    #: Each variable's dtypes. The first variable is the op's data.
+    dtypes: Mapping[str, tuple[DType, ...]]
+    excluded: tuple[DType, ...] = ()
+    why: str | None = None
+
+    @property
+    def data(self) -> tuple[DType, ...]:
+        return next(iter(self.dtypes.values()))
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """An elementwise op for one choice of its variables."""
+
+    binding: tuple[DType, ...]
+    loop: Loop
+    #: For a gradient, one loop per result that leaves it unrounded, to be summed.
+    summands: tuple[Loop, ...] = ()
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    doc: str
+    signature: Signature
+    variables: Mapping[str, tuple[DType, ...]]
+    backends: tuple[Backend, ...]
+    family: str
+    #: Which parameter plays each of the family's roles.
+    roles: Mapping[str, str]
+    options: tuple[str, ...]
+    has_out: bool
+    kernels: tuple[Kernel, ...] = field(default=(), compare=False)
+    #: For a generated gradient, the input that each result belongs to.
+    differentiates: tuple[str, ...] = ()
+    reference: str | None = None
+    examples: str | None = None
+
+    @property
+    def promotes(self) -> bool:
+        return "promote" in self.options
+
+    @property
+    def attributes(self) -> tuple[Parameter, ...]:
+        """The scalars that an elementwise body sees, in the order that its loops get them."""
+        played = self.roles.values()
+        return tuple(p for p in self.signature.parameters if not p.element and p.name not in played)
+
+
+@dataclass(frozen=True)
+class Suite:
+    package: str
+    doc: str
+    ops: tuple[Op, ...]

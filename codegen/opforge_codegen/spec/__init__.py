@@ -1,0 +1,1 @@
+"""Reading a spec and checking it into the model."""

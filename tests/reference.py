@@ -93,7 +93,9 @@ def _promote(x, y):
     x, y = (v if _is_python_scalar(v) else _array(v) for v in (x, y))
     if all(type(v) is int or np.asarray(v).dtype.kind in "biu" for v in (x, y)):
         return tuple(v if type(v) is int else _bool_as_integer(np.asarray(v)) for v in (x, y))
-    common = np.result_type(x, y)
+    # NumPy's ufuncs take a Python float as weak beside bfloat16, but its result_type does not.
+    floats = any(isinstance(v, np.ndarray) and _is_real_float(v.dtype) for v in (x, y))
+    common = np.result_type(*(False if floats and type(v) in (int, float) else v for v in (x, y)))
     x, y = (_convert(np.asarray(float(v) if type(v) is int else v), common) for v in (x, y))
     exact = np.promote_types(common, np.float32)
     return x.astype(exact), y.astype(exact)

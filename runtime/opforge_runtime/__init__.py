@@ -1,0 +1,18 @@
+"""What every generated package runs on. It names no op."""
+
+from opforge_runtime.dims import Dim
+from opforge_runtime.errors import DTypeError
+from opforge_runtime.results import SparseRows, Spec
+from opforge_runtime.settings import empty_cache, get_num_threads, set_num_threads, show_config
+
+__all__ = [
+    "DTypeError",
+    "Dim",
+    "SparseRows",
+    "Spec",
+    "empty_cache",
+    "get_num_threads",
+    "set_num_threads",
+    "show_config",
+]
+__version__ = "0.1.0"

@@ -1,0 +1,59 @@
+# What generated code and the runtime agree on.
+
+from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t
+
+# Raise this with any change here, or to what a generated package passes to `registry.Suite`.
+cdef enum:
+    ABI_VERSION = 1
+
+cdef struct Api:
+    object (*call)(object driver, PyObject** arguments)
+
+cdef union Attribute:
+    double real
+    int64_t integer
+
+# Runs over `n` contiguous elements of each input, then each output. Outputs overlap nothing.
+# A reducing loop has no output, and returns whether its body held throughout.
+ctypedef bint (*MapLoop)(char** data, const Attribute* attributes, Py_ssize_t n) noexcept nogil
+
+# Segment `s` is the entries up to `ends[s]`, from where the one before it ends, or from `first`.
+# An entry adds the row at `source + rows[entry] * stride`, times `weights[entry]` if there are any.
+cdef struct Segments:
+    const char* source
+    Py_ssize_t stride
+    Py_ssize_t lanes
+    const int64_t* rows
+    const double* weights
+    # How many entries ahead to prefetch. `rows` must be readable that far past the last entry.
+    Py_ssize_t ahead
+    Py_ssize_t first
+    const int64_t* ends
+    Py_ssize_t count
+    # The sum goes to row `targets[s]` of `out`, or to row `s` if there are no targets.
+    const int64_t* targets
+    char* out
+    Py_ssize_t out_stride
+    bint mean
+    # Leaves the sums in the compute type, for `accumulate`.
+    bint unrounded
+
+ctypedef void (*LaneLoop)(char* out, const char* source, Py_ssize_t n) noexcept nogil
+
+# A lane is a real number: an element, or one part of a complex one. Totals are float64 for floats.
+cdef struct SumLoops:
+    Py_ssize_t lane_size
+    Py_ssize_t total_size
+    void (*segments)(const Segments* job) noexcept nogil
+    # Adds row `i` of `source` to row `rows[i]` of `totals`, unless that is negative.
+    void (*scatter)(
+        char* totals, const char* source, Py_ssize_t stride, const int64_t* rows, Py_ssize_t n,
+        Py_ssize_t lanes,
+    ) noexcept nogil
+    # Adds unrounded sums to totals.
+    LaneLoop accumulate
+    # Adds totals to totals.
+    LaneLoop merge
+    # Rounds totals to the dtype.
+    LaneLoop finish

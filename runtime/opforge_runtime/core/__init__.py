@@ -1,0 +1,1 @@
+"""What all families share: arguments, sizes, results, memory and threads."""

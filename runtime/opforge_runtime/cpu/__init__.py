@@ -1,0 +1,1 @@
+"""The CPU drivers, which cut work into pieces that typed loops can take."""

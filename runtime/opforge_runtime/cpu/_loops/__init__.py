@@ -1,0 +1,1 @@
+"""Loops that depend on no op or dtype, built once for each instruction set."""

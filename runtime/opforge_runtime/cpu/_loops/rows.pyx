@@ -1,0 +1,261 @@
+"""Loops over indices and whole rows. `RowLoops` in kernels.pxd says what each one does."""
+
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memmove, memset
+
+from opforge_runtime.cpu._loops.vectors cimport *
+from opforge_runtime.cpu.kernels cimport FOUND_HOLE, FOUND_INVALID, Bounds, Fetch, RowLoops
+from opforge_runtime.shims cimport prefetch, prefetch_bytes
+
+cdef extern from * nogil:
+    uint16_t swap16 "__builtin_bswap16"(uint16_t)
+    uint32_t swap32 "__builtin_bswap32"(uint32_t)
+    uint64_t swap64 "__builtin_bswap64"(uint64_t)
+
+ctypedef fused Index:
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+
+cdef enum:
+    # How far ahead of the copy a far table is asked for, in bytes and in rows.
+    AHEAD = 2048
+    MOST_ROWS_AHEAD = 24
+
+cdef char[128] ZEROS
+
+
+cdef inline int resolve_typed(
+    Index kind, int64_t* rows, const char* index, Py_ssize_t n, Bounds bounds
+) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef Index value
+    cdef int64_t wide, outside = 0, holes = 0, invalid = 0, bad, hole
+    cdef uint64_t row
+    # Most calls have nothing to translate, which the sign of one subtraction shows.
+    if bounds.start == 0 and bounds.padding < 0 and bounds.rows:
+        for i in range(n):
+            memcpy(&value, index + i * sizeof(Index), sizeof(Index))
+            rows[i] = value
+            outside |= <int64_t>value | (<int64_t>bounds.rows - 1 - <int64_t>value)
+        if outside >= 0:
+            return 0
+    for i in range(n):
+        memcpy(&value, index + i * sizeof(Index), sizeof(Index))
+        wide, bad = value, 0
+        if Index is int8_t or Index is int16_t or Index is int32_t or Index is int64_t:
+            wide += bounds.wrap & (wide >> 63)
+            bad = wide < 0
+        bad |= (<uint64_t>wide >= bounds.height) & bounds.bounded
+        row = <uint64_t>wide - bounds.start
+        hole = bad | (row >= bounds.rows) | (<int64_t>row == bounds.padding)
+        rows[i] = <int64_t>row | -hole
+        holes |= hole
+        invalid |= bad
+    return holes * FOUND_HOLE | invalid * FOUND_INVALID
+
+
+cdef int resolve(
+    int64_t* rows, const char* index, Py_ssize_t n, Py_ssize_t size, bint has_sign,
+    const Bounds* bounds,
+) noexcept nogil:
+    if size == 8:
+        if has_sign:
+            return resolve_typed[int64_t](0, rows, index, n, bounds[0])
+        return resolve_typed[uint64_t](0, rows, index, n, bounds[0])
+    if size == 4:
+        if has_sign:
+            return resolve_typed[int32_t](0, rows, index, n, bounds[0])
+        return resolve_typed[uint32_t](0, rows, index, n, bounds[0])
+    if size == 2:
+        if has_sign:
+            return resolve_typed[int16_t](0, rows, index, n, bounds[0])
+        return resolve_typed[uint16_t](0, rows, index, n, bounds[0])
+    if has_sign:
+        return resolve_typed[int8_t](0, rows, index, n, bounds[0])
+    return resolve_typed[uint8_t](0, rows, index, n, bounds[0])
+
+
+cdef inline void stream_bytes(char* out, const char* source, Py_ssize_t nbytes) noexcept nogil:
+    cdef Py_ssize_t done = min(nbytes, <Py_ssize_t>(-<size_t>out & 15))
+    if done:
+        memcpy(out, source, done)
+    while done + 16 <= nbytes:
+        stream(out + done, load(source + done))
+        done += 16
+    if done < nbytes:
+        memcpy(out + done, source + done, nbytes - done)
+
+
+cdef inline void fetch_short(Fetch job, Py_ssize_t nbytes, int piece) noexcept nogil:
+    """Rows of up to two `piece`s, which is a constant: one move from each end."""
+    cdef Py_ssize_t repeat, i, ahead = 0
+    cdef const char* source
+    cdef char* out
+    if job.far and job.rows:
+        ahead = min(job.count, MOST_ROWS_AHEAD)
+    for repeat in range(job.repeats):
+        out = job.out
+        if not job.rows:
+            for i in range(job.count):
+                move(out + i * job.out_stride, job.table + i * job.table_stride, nbytes, piece)
+        elif job.holes or job.far:
+            for i in range(job.count):
+                prefetch_bytes(job.table + job.rows[min(i + ahead, job.count - 1)] * job.table_stride, nbytes)
+                source = <const char*>ZEROS if job.rows[i] < 0 else job.table + job.rows[i] * job.table_stride
+                move(out + i * job.out_stride, source, nbytes, piece)
+        else:
+            for i in range(job.count):
+                move(out + i * job.out_stride, job.table + job.rows[i] * job.table_stride, nbytes, piece)
+        job.out += job.out_step
+        job.table += job.table_step
+
+
+cdef inline void move(Out out, const char* source, Py_ssize_t nbytes, int piece) noexcept nogil:
+    memcpy(out, source, piece)
+    if nbytes != piece:
+        memcpy(out + nbytes - piece, source + nbytes - piece, piece)
+
+
+cdef void fetch_long(Fetch job) noexcept nogil:
+    cdef Py_ssize_t repeat, i, row, done, nbytes = job.nbytes
+    cdef Py_ssize_t ahead = min(MOST_ROWS_AHEAD, 1 + AHEAD // nbytes)
+    cdef const char* source
+    cdef char* out
+    for repeat in range(job.repeats):
+        for i in range(job.count):
+            row = job.rows[i] if job.rows else i
+            out, source = job.out + i * job.out_stride, job.table + row * job.table_stride
+            if job.far and job.rows and i + ahead < job.count:
+                prefetch_bytes(job.table + job.rows[i + ahead] * job.table_stride, min(nbytes, AHEAD))
+            if job.holes and row < 0:
+                memset(out, 0, nbytes)
+            elif job.stream:
+                stream_bytes(out, source, nbytes)
+            elif nbytes > 2048:
+                memcpy(out, source, nbytes)
+            else:
+                for done in range(0, nbytes - 64, 64):
+                    memcpy(out + done, source + done, 64)
+                memcpy(out + nbytes - 64, source + nbytes - 64, 64)
+        job.out += job.out_step
+        job.table += job.table_step
+    if job.stream:
+        end_streams()
+
+
+cdef void fetch(const Fetch* job) noexcept nogil:
+    cdef Py_ssize_t nbytes = job.nbytes
+    if nbytes > 128:
+        fetch_long(job[0])
+    elif nbytes == 1:
+        fetch_short(job[0], 1, 1)
+    elif nbytes == 2:
+        fetch_short(job[0], 2, 2)
+    elif nbytes == 4:
+        fetch_short(job[0], 4, 4)
+    elif nbytes == 8:
+        fetch_short(job[0], 8, 8)
+    elif nbytes == 16:
+        fetch_short(job[0], 16, 16)
+    elif nbytes < 4:
+        fetch_short(job[0], nbytes, 2)
+    elif nbytes < 8:
+        fetch_short(job[0], nbytes, 4)
+    elif nbytes < 16:
+        fetch_short(job[0], nbytes, 8)
+    elif nbytes <= 32:
+        fetch_short(job[0], nbytes, 16)
+    elif nbytes <= 64:
+        fetch_short(job[0], nbytes, 32)
+    else:
+        fetch_short(job[0], nbytes, 64)
+
+
+cdef void fill(char* out, Py_ssize_t nbytes, const char* pattern, bint past_cache) noexcept nogil:
+    cdef Py_ssize_t done = 0
+    cdef Vector value = load(pattern)
+    cdef char line[64]
+    if nbytes < 16:
+        memcpy(out, pattern, nbytes)
+        return
+    store(out, value)
+    done = -<size_t>out & 15
+    value = load(pattern + done)
+    if past_cache:
+        while done + 16 <= nbytes:
+            stream(out + done, value)
+            done += 16
+        end_streams()
+    store(line, value)
+    store(line + 16, value)
+    store(line + 32, value)
+    store(line + 48, value)
+    while done + 64 <= nbytes:
+        memcpy(out + done, line, 64)
+        done += 64
+    while done + 16 <= nbytes:
+        store(out + done, value)
+        done += 16
+    store(out + nbytes - 16, load(pattern + (nbytes & 15)))
+
+
+cdef inline void swap_units(char* data, Py_ssize_t nbytes, int unit) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef uint16_t two
+    cdef uint32_t four
+    cdef uint64_t eight
+    for i in range(nbytes // unit):
+        if unit == 2:
+            memcpy(&two, data + 2 * i, 2)
+            two = swap16(two)
+            memcpy(data + 2 * i, &two, 2)
+        elif unit == 4:
+            memcpy(&four, data + 4 * i, 4)
+            four = swap32(four)
+            memcpy(data + 4 * i, &four, 4)
+        else:
+            memcpy(&eight, data + 8 * i, 8)
+            eight = swap64(eight)
+            memcpy(data + 8 * i, &eight, 8)
+
+
+cdef void swap(char* data, Py_ssize_t nbytes, Py_ssize_t unit) noexcept nogil:
+    if unit == 2:
+        swap_units(data, nbytes, 2)
+    elif unit == 4:
+        swap_units(data, nbytes, 4)
+    elif unit == 8:
+        swap_units(data, nbytes, 8)
+
+
+cdef void fold(double* values, Py_ssize_t outer, Py_ssize_t count, Py_ssize_t inner) noexcept nogil:
+    cdef Py_ssize_t block, left, half, i, row
+    cdef double* source
+    cdef double total
+    for block in range(outer):
+        source, left = values + block * count * inner, count
+        # Adding the upper half to the lower vectorises however short the rows are.
+        while left > 1 and left * inner >= 16:
+            half = left // 2
+            left -= half
+            for i in range(half * inner):
+                source[i] += source[left * inner + i]
+        if left == 1:
+            memmove(values + block * inner, source, inner * sizeof(double))
+            continue
+        for i in range(inner):
+            total = source[i]
+            for row in range(1, left):
+                total += source[row * inner + i]
+            values[block * inner + i] = total
+
+
+cdef RowLoops loops
+loops.resolve, loops.fetch, loops.fill, loops.swap, loops.fold = resolve, fetch, fill, swap, fold
+LOOPS = <size_t>&loops

@@ -1,0 +1,41 @@
+/* 16-byte shuffles and streaming stores, which a compiler does not find by itself. */
+#pragma once
+#include <stdint.h>
+#include <string.h>
+
+typedef uint8_t opforge_vector __attribute__((vector_size(16)));
+
+#ifdef __x86_64__
+#include <emmintrin.h>
+#define OPFORGE_ZIP(half, neon, a, b, bits, lanes) \
+    (opforge_vector)_mm_unpack##half##_epi##bits((__m128i)a, (__m128i)b)
+#define opforge_stream(place, value) _mm_stream_si128((__m128i*)(place), (__m128i)(value))
+#define opforge_end_streams() _mm_sfence()
+#else
+#include <arm_neon.h>
+#define OPFORGE_ZIP(half, neon, a, b, bits, lanes) \
+    (opforge_vector)vzip##neon##q_u##bits((uint##bits##x##lanes##_t)a, (uint##bits##x##lanes##_t)b)
+#define opforge_stream(place, value) (*(opforge_vector*)(place) = (value))
+#define opforge_end_streams() ((void)0)
+#endif
+
+/* Alternates the elements, of `size` bytes, of one half of `a` and `b`. */
+#define OPFORGE_DEFINE_ZIP(half, neon) \
+    static inline opforge_vector opforge_zip_##half(opforge_vector a, opforge_vector b, int size) { \
+        return size == 1 ? OPFORGE_ZIP(half, neon, a, b, 8, 16) \
+             : size == 2 ? OPFORGE_ZIP(half, neon, a, b, 16, 8) \
+             : size == 4 ? OPFORGE_ZIP(half, neon, a, b, 32, 4) \
+                         : OPFORGE_ZIP(half, neon, a, b, 64, 2); \
+    }
+OPFORGE_DEFINE_ZIP(lo, 1)
+OPFORGE_DEFINE_ZIP(hi, 2)
+
+static inline opforge_vector opforge_load_vector(const char* place) {
+    opforge_vector value;
+    memcpy(&value, place, sizeof value);
+    return value;
+}
+
+static inline void opforge_store_vector(char* place, opforge_vector value) {
+    memcpy(place, &value, sizeof value);
+}

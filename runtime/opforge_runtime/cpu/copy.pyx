@@ -1,0 +1,207 @@
+"""Strided copies: of one block on this thread, and of whole arrays on the pool."""
+
+from libc.string cimport memcpy
+
+from opforge_runtime.core.pool cimport TINY, run
+from opforge_runtime.core.view cimport MAX_DIMS, dense_strides, divide_up, elements, magnitude, product
+from opforge_runtime.cpu.axes cimport Axes, Axis, count, innermost, locate, pop, push, take_out
+from opforge_runtime.cpu.grid cimport *
+from opforge_runtime.cpu.kernels cimport *
+
+cdef const RowLoops* row_loops = <const RowLoops*>load_loops("rows")
+cdef const TileLoops* tile_loops = <const TileLoops*>load_loops("tiles")
+
+cdef enum:
+    # The bytes of a square tile. With its source it stays in the second-level cache.
+    CROSSED_TILE = 64 << 10
+
+
+cdef void in_memory_order(
+    Axes* axes, const Py_ssize_t* out_strides, const Py_ssize_t* source_strides,
+    const Py_ssize_t* shape, int ndim,
+) noexcept nogil:
+    cdef Axis ordered[MAX_DIMS]
+    cdef int axis, place, kept = 0
+    for axis in range(ndim):
+        if shape[axis] != 1:
+            place = kept
+            kept += 1
+            while place and magnitude(ordered[place - 1].out) < magnitude(out_strides[axis]):
+                ordered[place] = ordered[place - 1]
+                place -= 1
+            ordered[place] = Axis(shape[axis], out_strides[axis], source_strides[axis])
+    axes.ndim = 0
+    for axis in range(kept):
+        push(axes, ordered[axis])
+
+
+cdef int partner(const Axes* axes, Axis inner) noexcept nogil:
+    """The axis to loop over with `inner`: the source's finest, or else a long one."""
+    cdef int axis, finest = -1, longest = axes.ndim - 1
+    cdef Py_ssize_t step = magnitude(inner.source)
+    for axis in range(axes.ndim):
+        if 0 < magnitude(axes.at[axis].source) < step:
+            finest, step = axis, magnitude(axes.at[axis].source)
+        if inner.size < 16 and axes.at[axis].size > axes.at[longest].size:
+            longest = axis
+    return finest if finest >= 0 else longest
+
+
+cdef void copy_block(
+    char* out, const Py_ssize_t* out_strides, const char* source, const Py_ssize_t* source_strides,
+    const Py_ssize_t* shape, int ndim, Py_ssize_t size,
+) noexcept nogil:
+    """Copies a block that is not empty, and is best small enough for the cache."""
+    cdef Axes axes
+    cdef Axis inner, outer, place
+    cdef Py_ssize_t flat
+    cdef Fetch fetch
+    cdef Plane plane
+    in_memory_order(&axes, out_strides, source_strides, shape, ndim)
+    if innermost(&axes).out == innermost(&axes).source == size:
+        size *= pop(&axes).size
+    if not axes.ndim:
+        memcpy(out, source, size)
+        return
+    inner = pop(&axes)
+    outer = take_out(&axes, partner(&axes, inner))
+    for flat in range(count(&axes)):
+        place = locate(&axes, flat)
+        if is_element_size(size):
+            plane = Plane(
+                out + place.out, outer.out, inner.out,
+                source + place.source, outer.source, inner.source,
+                outer.size, inner.size, size,
+            )
+            tile_loops.plane(&plane)
+        else:
+            fetch = Fetch(
+                out + place.out, inner.out, outer.out,
+                source + place.source, inner.source, outer.source,
+                NULL, inner.size, outer.size, size, False, False, False,
+            )
+            row_loops.fetch(&fetch)
+
+
+cdef void copy_bytes(char* out, const char* source, Py_ssize_t nbytes, bint stream) noexcept nogil:
+    cdef Fetch fetch
+    if stream:
+        fetch = Fetch(out, 0, 0, source, 0, 0, NULL, 1, 1, nbytes, False, False, True)
+        row_loops.fetch(&fetch)
+    else:
+        memcpy(out, source, nbytes)
+
+
+cdef void swap_bytes(char* data, Py_ssize_t n, const DType* dtype) noexcept nogil:
+    row_loops.swap(data, n * dtype.size, dtype.part.size)
+
+
+cdef void read_flat(
+    char* out, const char* source, const Py_ssize_t* strides, const Py_ssize_t* shape, int ndim,
+    Py_ssize_t size, Py_ssize_t start, Py_ssize_t n,
+) noexcept nogil:
+    """Copies `n` elements of an array, from its `start`th in C order, into one run."""
+    cdef Py_ssize_t extent[MAX_DIMS]
+    cdef Py_ssize_t out_strides[MAX_DIMS]
+    if not ndim:
+        memcpy(out, source, size)
+        return
+    cdef Py_ssize_t inner = product(shape + 1, ndim - 1)
+    cdef Py_ssize_t step
+    while n:
+        if start % inner or n < inner:
+            step = min(n, inner - start % inner)
+            read_flat(
+                out, source + start // inner * strides[0], strides + 1, shape + 1, ndim - 1,
+                size, start % inner, step,
+            )
+        else:
+            memcpy(extent, shape, ndim * sizeof(Py_ssize_t))
+            extent[0] = n // inner
+            step = extent[0] * inner
+            dense_strides(out_strides, extent, ndim, size)
+            copy_block(out, out_strides, source + start // inner * strides[0], strides, extent, ndim, size)
+        out, start, n = out + step * size, start + step, n - step
+
+
+cdef struct Copy:
+    # The source, then the result.
+    Grid grid
+    const DType* dtype
+    bint swapped
+    bint dense_source
+    bint stream
+
+
+cdef void copy_tiles(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+    cdef const Copy* job = <const Copy*>context
+    cdef const Grid* grid = &job.grid
+    cdef Py_ssize_t size = job.dtype.size
+    cdef Py_ssize_t dense[MAX_DIMS]
+    cdef Cursor tile
+    seek(grid, &tile, start)
+    for _ in range(start, stop):
+        if job.stream and job.dense_source:
+            copy_bytes(tile.data[1], tile.data[0], tile.elements * size, True)
+        elif job.swapped or job.stream:
+            dense_strides(dense, tile.extent, grid.ndim, size)
+            copy_block(scratch, dense, tile.data[0], grid.strides[0], tile.extent, grid.ndim, size)
+            if job.swapped:
+                swap_bytes(scratch, tile.elements, job.dtype)
+            if job.stream:
+                copy_bytes(tile.data[1], scratch, tile.elements * size, True)
+            else:
+                copy_block(tile.data[1], grid.strides[1], scratch, dense, tile.extent, grid.ndim, size)
+        else:
+            copy_block(tile.data[1], grid.strides[1], tile.data[0], grid.strides[0], tile.extent, grid.ndim, size)
+        advance(grid, &tile)
+
+
+cdef int copy(const View* out, const View* source) except -1:
+    """Copies `source`, of the same dtype and 0-d or of the same shape, in native byte order.
+
+    They may be the same memory only if `source` is byte-swapped.
+    """
+    cdef Py_ssize_t size = out.dtype.size
+    cdef Py_ssize_t nbytes = elements(out) * size
+    cdef Copy job
+    if not nbytes:
+        return 0
+    if nbytes < TINY and not source.swapped and source.ndim == out.ndim:
+        copy_block(out.data, out.strides, source.data, source.strides, out.shape, out.ndim, size)
+        return 0
+    start_grid(&job.grid, out)
+    add_operand(&job.grid, source, 0)
+    add_operand(&job.grid, out, 0)
+    arrange(&job.grid)
+    cut(&job.grid, TILE // size, CROSSED_TILE // size)
+    job.dtype, job.swapped = out.dtype, source.swapped
+    job.dense_source = is_dense(&job.grid, 0) and not source.swapped
+    job.stream = nbytes >= STREAM and is_dense(&job.grid, 1)
+    return run(copy_tiles, &job, job.grid.tiles, 2.0 * nbytes)
+
+
+cdef struct Fill:
+    char* out
+    Py_ssize_t nbytes
+    char pattern[32]
+
+
+cdef void fill_tiles(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+    cdef const Fill* job = <const Fill*>context
+    cdef Py_ssize_t nbytes = min(stop * TILE, job.nbytes) - start * TILE
+    row_loops.fill(job.out + start * TILE, nbytes, job.pattern, job.nbytes >= STREAM)
+
+
+cdef int fill(const View* out, const char* item) except -1:
+    """Sets every element to `item`, or to zero if that is NULL."""
+    cdef Fill job
+    cdef View source
+    cdef Py_ssize_t byte, size = out.dtype.size
+    job.out, job.nbytes = out.data, elements(out) * size
+    for byte in range(32):
+        job.pattern[byte] = item[byte & (size - 1)] if item else 0
+    if out.contiguous:
+        return run(fill_tiles, &job, divide_up(job.nbytes, TILE), job.nbytes)
+    source.data, source.dtype, source.swapped, source.ndim = job.pattern, out.dtype, False, 0
+    return copy(out, &source)

@@ -1,0 +1,80 @@
+"""Turns indices of any dtype and layout into checked rows.
+
+Kernels use only these copies, so an index array that another thread changes cannot lead them astray.
+"""
+
+from libc.string cimport memset
+
+from opforge_runtime.core.atomics cimport load, replace
+from opforge_runtime.core.dtypes cimport SIGNED
+from opforge_runtime.core.memory cimport borrow, give_back
+from opforge_runtime.core.pool cimport run
+from opforge_runtime.core.view cimport divide_up, elements
+from opforge_runtime.cpu.copy cimport read_flat, swap_bytes
+from opforge_runtime.cpu.kernels cimport FOUND_INVALID, RowLoops, load_loops
+
+cdef const RowLoops* row_loops = <const RowLoops*>load_loops("rows")
+
+cdef enum:
+    BLOCK = 2048
+
+
+cdef int resolve_range(Index* index, int64_t* rows, Py_ssize_t start, Py_ssize_t n, char* spare) noexcept nogil:
+    """Resolves `n` indices from the `start`th, and returns their flags. `spare` has room for them."""
+    cdef const View* view = index.view
+    cdef Py_ssize_t size = view.dtype.size
+    cdef const char* source = view.data + start * size
+    cdef int64_t before
+    if view.swapped or not view.contiguous:
+        read_flat(spare, view.data, view.strides, view.shape, view.ndim, size, start, n)
+        if view.swapped:
+            swap_bytes(spare, n, view.dtype)
+        source = spare
+    cdef int found = row_loops.resolve(rows, source, n, size, view.dtype.kind == SIGNED, &index.bounds)
+    while found:
+        before = load(&index.found)
+        if before & found == found or replace(&index.found, before, before | found):
+            break
+    return found
+
+
+cdef struct Job:
+    Index* index
+    int64_t* rows
+    Py_ssize_t n
+
+
+cdef void resolve_blocks(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+    cdef const Job* job = <const Job*>context
+    cdef Py_ssize_t block, first
+    for block in range(start, stop):
+        first = block * BLOCK
+        resolve_range(job.index, job.rows + first, first, min(BLOCK, job.n - first), scratch)
+
+
+cdef int64_t* resolve_all(Index* index) except NULL:
+    """The row of every index, in borrowed memory."""
+    cdef Py_ssize_t n = elements(index.view)
+    cdef Job job = Job(index, <int64_t*>borrow(max(n, n + ROWS_PADDING), sizeof(int64_t)), n)
+    memset(job.rows + n, 0, ROWS_PADDING * sizeof(int64_t))
+    try:
+        run(resolve_blocks, &job, divide_up(n, BLOCK), n * (8.0 + index.view.dtype.size))
+    except MemoryError:
+        give_back(job.rows)
+        raise
+    return job.rows
+
+
+cdef Py_ssize_t first_invalid(Index* index) except -2:
+    """The flat position of the first invalid index, or -1."""
+    cdef Py_ssize_t start = 0, step = BLOCK, n = elements(index.view)
+    cdef int64_t* rows = <int64_t*>borrow(2 * BLOCK, sizeof(int64_t))
+    while start < n:
+        if not resolve_range(index, rows, start, min(step, n - start), <char*>(rows + BLOCK)) & FOUND_INVALID:
+            start += step
+        elif step == 1:
+            break
+        else:
+            step = 1
+    give_back(rows)
+    return start if start < n else -1

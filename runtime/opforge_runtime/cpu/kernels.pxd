@@ -1,0 +1,92 @@
+# What the modules in _loops offer. Each has its table's address in `LOOPS`.
+
+from libc.stdint cimport int64_t, uint64_t
+
+cdef enum:
+    # A result this large leaves the cache anyway, so it is written past it.
+    STREAM = 16 << 20
+
+# Which indices are valid, and which row each one means.
+cdef struct Bounds:
+    # Added to a negative index.
+    int64_t wrap
+    # An index lies below `height`, if it is `bounded`.
+    uint64_t height
+    bint bounded
+    # The rows at hand. Any other index, and the row `padding`, is a hole: row -1.
+    uint64_t start
+    uint64_t rows
+    int64_t padding
+
+cdef enum:
+    FOUND_HOLE = 1
+    FOUND_INVALID = 2
+
+# Copies `count` rows of `nbytes`, and does that `repeats` times, `out_step` and `table_step` apart.
+cdef struct Fetch:
+    char* out
+    Py_ssize_t out_stride
+    Py_ssize_t out_step
+    const char* table
+    Py_ssize_t table_stride
+    Py_ssize_t table_step
+    # The table's row for each, or NULL for its rows in order.
+    const int64_t* rows
+    Py_ssize_t count
+    Py_ssize_t repeats
+    Py_ssize_t nbytes
+    # Whether row -1 occurs, which means zeros.
+    bint holes
+    # Whether the table, and the result, are too large for the cache.
+    bint far
+    bint stream
+
+# Copies `rows` by `columns` elements, whose `size` is a power of two up to 16.
+cdef struct Plane:
+    char* out
+    Py_ssize_t out_row
+    Py_ssize_t out_column
+    const char* source
+    Py_ssize_t source_row
+    Py_ssize_t source_column
+    Py_ssize_t rows
+    Py_ssize_t columns
+    Py_ssize_t size
+
+# Moves between `count` contiguous `lines` of `length` elements, and the rows of `woven`: element
+# `i` of line `j` is element `j` of row `i`. Sizes are as in a Plane.
+cdef struct Weave:
+    char* woven
+    Py_ssize_t stride
+    char** lines
+    Py_ssize_t count
+    Py_ssize_t length
+    Py_ssize_t size
+
+cdef struct RowLoops:
+    # Turns indices of `size` bytes into rows. Returns the FOUND flags.
+    int (*resolve)(
+        int64_t* rows, const char* index, Py_ssize_t n, Py_ssize_t size, bint has_sign,
+        const Bounds* bounds,
+    ) noexcept nogil
+    void (*fetch)(const Fetch* job) noexcept nogil
+    # Repeats a pattern of 16 bytes, of which there are two copies at `pattern`.
+    void (*fill)(char* out, Py_ssize_t nbytes, const char* pattern, bint stream) noexcept nogil
+    # Reverses each run of `unit` bytes.
+    void (*swap)(char* data, Py_ssize_t nbytes, Py_ssize_t unit) noexcept nogil
+    # Sums out the middle axis of `outer` by `count` by `inner` values, in place.
+    void (*fold)(double* values, Py_ssize_t outer, Py_ssize_t count, Py_ssize_t inner) noexcept nogil
+
+cdef struct TileLoops:
+    void (*plane)(const Plane* job) noexcept nogil
+    void (*interleave)(const Weave* job) noexcept nogil
+    void (*deinterleave)(const Weave* job) noexcept nogil
+
+
+cdef inline size_t load_loops(str module) except 0:
+    from opforge_runtime import isa
+    return isa.load(f"opforge_runtime.cpu._loops.{module}").LOOPS
+
+
+cdef inline bint is_element_size(Py_ssize_t nbytes) noexcept nogil:
+    return nbytes <= 16 and nbytes & (nbytes - 1) == 0

@@ -1,0 +1,182 @@
+"""Adds slices straight into a table of wide totals. For a small table that beats sorting.
+
+The positions are added in order, in parts whose number follows from the shapes alone.
+"""
+
+from libc.string cimport memset
+
+from opforge_runtime.abi cimport SumLoops
+from opforge_runtime.core.dtypes cimport DType
+from opforge_runtime.core.memory cimport borrow, give_back
+from opforge_runtime.core.pool cimport SCRATCH, run, threads_for
+from opforge_runtime.core.view cimport divide_up, elements, product
+from opforge_runtime.cpu.axes cimport Axis, count, innermost, locate, pop
+from opforge_runtime.cpu.copy cimport copy_2d, copy_block, swap_bytes
+from opforge_runtime.cpu.slices cimport Slices, split
+
+cdef enum:
+    # The scratch holds totals in its first half, and elements on their way in or out in the rest.
+    HALF = SCRATCH // 2
+    # The bytes of totals that are finished at a time.
+    BLOCK = 16 << 10
+    NARROW_ROW = 32
+    FEW_CELLS = 2048
+    MOST_PARTS = 16
+
+cdef struct Job:
+    Slices slices
+    const DType* dtype
+    const char* source
+    char* out
+    const int64_t* rows
+    bint swapped
+    Py_ssize_t positions
+    Py_ssize_t height
+    Py_ssize_t lanes
+    # The bytes of one row of totals.
+    Py_ssize_t row_size
+    # For tables that fit the scratch: the innermost batch axis, and how much of it goes at once.
+    Axis repeats
+    Py_ssize_t repeat_step
+    # For others: the totals of each part of each batch in flight, and the first such batch.
+    char* totals
+    Py_ssize_t parts
+    Py_ssize_t first_batch
+
+
+cdef bint suits_totals(Py_ssize_t height, Py_ssize_t width, Py_ssize_t size, Py_ssize_t n) noexcept:
+    """Whether `n` slices of `width` elements go this way into a table of `height`.
+
+    The totals must cost no more time, and no more memory, than the indices do.
+    """
+    cdef double cells = <double>height * width
+    if cells <= FEW_CELLS and n * <double>width <= 4 * FEW_CELLS:
+        return True
+    return width * size <= NARROW_ROW and height <= 8.0 * n and cells <= max(HALF // 16, 4.0 * n)
+
+
+cdef void add_range(
+    const Job* job, char* totals, const char* source, Py_ssize_t start, Py_ssize_t stop, char* spare
+) noexcept nogil:
+    cdef Axis place, columns = job.slices.columns
+    cdef Py_ssize_t n, size = job.dtype.size, stride = innermost(&job.slices.positions).source
+    while start < stop:
+        place = locate(&job.slices.positions, start)
+        n = min(place.size, stop - start)
+        if job.swapped or columns.source != size:
+            n = min(n, max(1, BLOCK // (columns.size * size)))
+            copy_2d(spare, columns.size * size, size, source + place.source, stride, columns.source, n, columns.size, size)
+            if job.swapped:
+                swap_bytes(spare, n * columns.size, job.dtype)
+            job.dtype.sums.scatter(totals, spare, columns.size * size, job.rows + start, n, job.lanes)
+        else:
+            job.dtype.sums.scatter(totals, source + place.source, stride, job.rows + start, n, job.lanes)
+        start += n
+
+
+cdef void finish(
+    const Job* job, char* out, const char* totals, Py_ssize_t repeats, Py_ssize_t rows, char* spare
+) noexcept nogil:
+    """Rounds `repeats` tables of `rows` rows into the result."""
+    cdef Axis columns = job.slices.columns
+    cdef Py_ssize_t size = job.dtype.size, nbytes = columns.size * size
+    cdef Py_ssize_t[3] shape = [repeats, rows, columns.size]
+    cdef Py_ssize_t[3] dense = [rows * nbytes, nbytes, size]
+    cdef Py_ssize_t[3] strides = [job.repeats.out, job.slices.table_row, columns.out]
+    if strides[2] == size and strides[1] == nbytes and (repeats == 1 or strides[0] == dense[0]):
+        job.dtype.sums.finish(out, totals, repeats * rows * job.lanes)
+    else:
+        job.dtype.sums.finish(spare, totals, repeats * rows * job.lanes)
+        copy_block(out, strides, spare, dense, shape, 3, size)
+
+
+cdef void sum_small_tables(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+    cdef const Job* job = <const Job*>context
+    cdef Py_ssize_t table_size = job.height * job.row_size
+    cdef Py_ssize_t item, first, repeat, n, steps = divide_up(job.repeats.size, job.repeat_step)
+    cdef Axis base
+    for item in range(start, stop):
+        base, first = locate(&job.slices.batch, item // steps), item % steps * job.repeat_step
+        n = min(job.repeat_step, job.repeats.size - first)
+        memset(scratch, 0, n * table_size)
+        for repeat in range(n):
+            add_range(
+                job, scratch + repeat * table_size,
+                job.source + base.source + (first + repeat) * job.repeats.source,
+                0, job.positions, scratch + HALF,
+            )
+        finish(job, job.out + base.out + first * job.repeats.out, scratch, n, job.height, scratch + HALF)
+
+
+cdef inline char* totals_of(const Job* job, Py_ssize_t item) noexcept nogil:
+    """Parts lie a whole number of cache lines apart."""
+    return job.totals + item * (job.height * job.row_size + 63 & ~63)
+
+
+cdef void sum_parts(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+    cdef const Job* job = <const Job*>context
+    cdef Py_ssize_t item, part
+    for item in range(start, stop):
+        part = item % job.parts
+        memset(totals_of(job, item), 0, job.height * job.row_size)
+        add_range(
+            job, totals_of(job, item),
+            job.source + locate(&job.slices.batch, job.first_batch + item // job.parts).source,
+            job.positions * part // job.parts, job.positions * (part + 1) // job.parts, scratch,
+        )
+
+
+cdef void merge_parts(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+    cdef const Job* job = <const Job*>context
+    cdef Py_ssize_t step = max(1, BLOCK // job.row_size)
+    cdef Py_ssize_t item, batch, row, rows, part, blocks = divide_up(job.height, step)
+    cdef char* totals
+    for item in range(start, stop):
+        batch, row = item // blocks, item % blocks * step
+        rows, totals = min(step, job.height - row), totals_of(job, batch * job.parts) + row * job.row_size
+        for part in range(1, job.parts):
+            job.dtype.sums.merge(totals, totals_of(job, batch * job.parts + part) + row * job.row_size, rows * job.lanes)
+        finish(
+            job, job.out + locate(&job.slices.batch, job.first_batch + batch).out + row * job.slices.table_row,
+            totals, 1, rows, scratch,
+        )
+
+
+cdef int scatter_to_totals(const View* out, const View* source, int axis, const int64_t* rows) except -1:
+    """Fills `out` with zeros, plus each slice of `source` at its row along `axis`."""
+    cdef Job job
+    cdef const SumLoops* loops = out.dtype.sums
+    if not elements(out):
+        return 0
+    split(&job.slices, out, source, axis, False)
+    job.dtype, job.source, job.out, job.rows, job.swapped = out.dtype, source.data, out.data, rows, source.swapped
+    job.positions, job.height = count(&job.slices.positions), out.shape[axis]
+    job.lanes = job.slices.columns.size * out.dtype.size // loops.lane_size
+    job.row_size, job.repeats = job.lanes * loops.total_size, Axis(1, 0, 0)
+    job.parts = 1
+    # Powers of two divide evenly among most thread counts.
+    while (
+        2 * job.parts * product(out.shape, axis) <= MOST_PARTS
+        and 2 * job.parts * max(8192, job.height * product(out.shape + axis + 1, out.ndim - axis - 1)) <= job.positions
+    ):
+        job.parts *= 2
+    cdef Py_ssize_t batches = count(&job.slices.batch), table_size = job.height * job.row_size
+    cdef double merge_cost = <double>job.parts * table_size
+    cdef double cost = job.positions * (24.0 + job.row_size) + merge_cost
+    if job.parts == 1 and table_size <= HALF:
+        job.repeats, job.repeat_step = pop(&job.slices.batch), max(1, <Py_ssize_t>(BLOCK / cost))
+        return run(
+            sum_small_tables, &job, count(&job.slices.batch) * divide_up(job.repeats.size, job.repeat_step), batches * cost
+        )
+    cdef Py_ssize_t n, flight = min(batches, threads_for(batches * cost))
+    job.totals = <char*>borrow(flight * job.parts, table_size + 64)
+    try:
+        job.first_batch = 0
+        while job.first_batch < batches:
+            n = min(flight, batches - job.first_batch)
+            run(sum_parts, &job, n * job.parts, n * cost)
+            run(merge_parts, &job, n * divide_up(job.height, max(1, BLOCK // job.row_size)), n * merge_cost)
+            job.first_batch += n
+    finally:
+        give_back(job.totals)
+    return 0

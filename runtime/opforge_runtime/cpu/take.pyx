@@ -1,0 +1,131 @@
+"""Copies the slices of a table that an index names."""
+
+from opforge_runtime.core.memory cimport give_back
+from opforge_runtime.core.pool cimport run
+from opforge_runtime.core.view cimport divide_up, elements, magnitude
+from opforge_runtime.cpu.axes cimport Axis, count, innermost, locate, pop
+from opforge_runtime.cpu.copy cimport copy
+from opforge_runtime.cpu.index cimport first_invalid, resolve_all, resolve_range
+from opforge_runtime.cpu.kernels cimport *
+from opforge_runtime.cpu.slices cimport Slices, split
+
+cdef const RowLoops* row_loops = <const RowLoops*>load_loops("rows")
+
+cdef enum:
+    # The bytes of the result in one piece of work.
+    PIECE = 64 << 10
+    MOST_POSITIONS = 2048
+    # A table of this many bytes is likely outside the core's own caches.
+    FAR = 512 << 10
+
+# A piece of work is some positions, some repeats and some of a row's bytes, in one batch.
+cdef struct Job:
+    Slices slices
+    char* out
+    const char* table
+    Index* index
+    # All rows, or NULL if each piece resolves its own.
+    const int64_t* rows
+    Py_ssize_t positions
+    Py_ssize_t position_step
+    Axis repeats
+    Py_ssize_t repeat_step
+    Py_ssize_t nbytes
+    bint far
+    bint stream
+
+
+cdef void take_pieces(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+    cdef const Job* job = <const Job*>context
+    cdef Py_ssize_t blocks = divide_up(job.positions, job.position_step)
+    cdef Py_ssize_t strips = divide_up(job.repeats.size, job.repeat_step)
+    cdef Py_ssize_t spans = divide_up(job.nbytes, PIECE)
+    cdef Py_ssize_t piece, position = 0, end, repeat = 0, byte = 0, batch = 0
+    cdef Axis base, place
+    cdef Fetch fetch
+    fetch.out_stride, fetch.out_step = innermost(&job.slices.positions).out, job.repeats.out
+    fetch.table_stride, fetch.table_step = job.slices.table_row, job.repeats.source
+    fetch.far, fetch.stream = job.far, job.stream
+    for piece in range(start, stop):
+        if piece:
+            byte, batch = piece % spans * PIECE, piece // spans
+            position, batch = batch % blocks * job.position_step, batch // blocks
+            repeat, batch = batch % strips * job.repeat_step, batch // strips
+        end = min(job.positions, position + job.position_step)
+        if job.rows:
+            fetch.rows, fetch.holes = job.rows + position, job.index and job.index.found
+        else:
+            fetch.rows = <int64_t*>scratch
+            fetch.holes = resolve_range(
+                job.index, <int64_t*>scratch, position, end - position, scratch + 8 * MOST_POSITIONS
+            )
+        base = locate(&job.slices.batch, batch)
+        fetch.table = job.table + base.source + repeat * job.repeats.source + byte
+        fetch.repeats = min(job.repeat_step, job.repeats.size - repeat)
+        fetch.nbytes = min(PIECE, job.nbytes - byte)
+        while position < end:
+            place = locate(&job.slices.positions, position)
+            fetch.out = job.out + base.out + place.out + repeat * job.repeats.out + byte
+            fetch.count = min(place.size, end - position)
+            row_loops.fetch(&fetch)
+            fetch.rows += fetch.count
+            position += fetch.count
+
+
+cdef int take_rows(const View* out, const View* table, int axis, Index* index, const int64_t* rows) except -1:
+    """Takes `rows`, which came from `index` unless that is NULL; or, without them, `index`."""
+    cdef Py_ssize_t size = out.dtype.size
+    cdef Py_ssize_t nbytes = elements(out) * size
+    cdef Job job
+    cdef View swapped
+    if not nbytes:
+        return 0
+    split(&job.slices, table, out, axis, True)
+    cdef Axis columns = job.slices.columns
+    job.out, job.table, job.index, job.rows = out.data, table.data, index, rows
+    job.positions = count(&job.slices.positions)
+    if columns.out == columns.source == size:
+        job.nbytes, job.repeats = columns.size * size, pop(&job.slices.batch)
+        job.position_step = min(job.positions, MOST_POSITIONS)
+        if job.position_step * job.nbytes > PIECE:
+            job.position_step = max(1, PIECE // job.nbytes)
+        job.repeat_step = 1 if job.repeats.size == 1 else max(1, PIECE // (job.position_step * job.nbytes))
+    else:
+        # Strided rows are copied one column at a time, in blocks that stay in the cache.
+        job.nbytes, job.repeats = size, columns
+        job.position_step, job.repeat_step = 128, max(16, 128 // size)
+    job.far = <double>table.shape[axis] * magnitude(job.slices.table_row) >= FAR
+    job.stream = nbytes >= STREAM
+    run(
+        take_pieces,
+        &job,
+        count(&job.slices.batch)
+        * divide_up(job.repeats.size, job.repeat_step)
+        * divide_up(job.positions, job.position_step)
+        * divide_up(job.nbytes, PIECE),
+        nbytes * (2.0 + 16.0 / job.nbytes),
+    )
+    if table.swapped:
+        swapped = out[0]
+        swapped.swapped = True
+        copy(out, &swapped)
+    return 0
+
+
+cdef int take(const View* out, const View* table, int axis, Index* index, bint check_first) except -1:
+    """Leaves `index.found` to be looked at. With `check_first`, an invalid index writes nothing."""
+    cdef int64_t* rows
+    cdef int outer
+    if not elements(out):
+        first_invalid(index)
+        return 0
+    # Rows that are used many times are resolved once.
+    for outer in range(axis):
+        check_first |= table.shape[outer] > 1
+    if not check_first and table.contiguous:
+        return take_rows(out, table, axis, index, NULL)
+    rows = resolve_all(index)
+    try:
+        return 0 if index.found & FOUND_INVALID else take_rows(out, table, axis, index, rows)
+    finally:
+        give_back(rows)

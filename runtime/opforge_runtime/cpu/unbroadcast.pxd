@@ -1,0 +1,3 @@
+from opforge_runtime.cpu.map cimport Map
+
+cdef int run_summed(const Map* map) except -1

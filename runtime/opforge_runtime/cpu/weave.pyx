@@ -1,0 +1,200 @@
+"""Joins arrays along a new axis, and splits them off again.
+
+The joined array is `outer` rows of one run from each strand. Long runs are copied in the joined
+array's order. Short ones are interleaved, a block of rows and a band of strands at a time.
+"""
+
+from libc.string cimport memcpy
+
+from opforge_runtime.core.dtypes cimport cast
+from opforge_runtime.core.pool cimport SCRATCH, run
+from opforge_runtime.core.view cimport dense_strides, divide_up, elements, product, start_view
+from opforge_runtime.cpu.copy cimport copy, copy_bytes, read_flat, swap_bytes
+from opforge_runtime.cpu.kernels cimport *
+from opforge_runtime.cpu.map cimport convert
+
+cdef const RowLoops* row_loops = <const RowLoops*>load_loops("rows")
+cdef const TileLoops* tile_loops = <const TileLoops*>load_loops("tiles")
+
+cdef enum:
+    LONG_RUN = 256
+    PIECE = 16 << 10
+    BAND = 64
+    # The scratch has four areas: staged strands, a strand before its cast, and joined rows.
+    AREA = SCRATCH // 4
+
+cdef struct Job:
+    const View* joined
+    const Strand* strands
+    Py_ssize_t count
+    # A strand's shape.
+    View shape
+    Py_ssize_t outer
+    # The elements and bytes in a run.
+    Py_ssize_t inner
+    Py_ssize_t width
+    Py_ssize_t block
+    bint joining
+    bint stream
+
+
+cdef inline bint is_plain(const Job* job, const Strand* strand) noexcept nogil:
+    return not strand.strides and not strand.swapped and strand.dtype == job.joined.dtype
+
+
+cdef void copy_runs(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+    cdef const Job* job = <const Job*>context
+    cdef Py_ssize_t n, at = start * PIECE, end = min(stop * PIECE, job.outer * job.count * job.width)
+    cdef Py_ssize_t byte = 0, k = 0, row = 0
+    cdef char* place
+    if at:
+        byte, k, row = at % job.width, at // job.width % job.count, at // job.width // job.count
+    while at < end:
+        n = min(job.width - byte, end - at)
+        place = job.strands[k].data + row * job.width + byte
+        if not job.joining:
+            copy_bytes(place, job.joined.data + at, n, job.stream)
+        elif is_plain(job, &job.strands[k]):
+            copy_bytes(job.joined.data + at, place, n, job.stream)
+        at, byte, k = at + n, 0, k + 1
+        if k == job.count:
+            k, row = 0, row + 1
+
+
+cdef char* staged(
+    const Job* job, const Strand* strand, Py_ssize_t start, Py_ssize_t n, char* buffer, char* spare
+) noexcept nogil:
+    """Where `n` elements of a strand lie in a run, in the joined dtype: in `buffer` if need be."""
+    cdef const DType* dtype = strand.dtype
+    cdef bint casts = dtype != job.joined.dtype
+    cdef char* source = strand.data + start * dtype.size
+    cdef char* raw = spare if casts else buffer
+    if strand.strides:
+        read_flat(raw, strand.data, strand.strides, job.shape.shape, job.shape.ndim, dtype.size, start, n)
+    elif strand.swapped:
+        memcpy(raw, source, n * dtype.size)
+    else:
+        raw = source
+    if strand.swapped:
+        swap_bytes(raw, n, dtype)
+    if not casts:
+        return raw
+    cast(dtype.casts[job.joined.dtype.code], raw, buffer, n)
+    return buffer
+
+
+cdef void weave_band(const Job* job, Weave* band) noexcept nogil:
+    cdef Py_ssize_t k
+    cdef Fetch fetch
+    if is_element_size(job.width):
+        (tile_loops.interleave if job.joining else tile_loops.deinterleave)(band)
+        return
+    fetch = Fetch(NULL, job.width, 0, NULL, job.width, 0, NULL, band.length, 1, job.width, False, False, False)
+    for k in range(band.count):
+        if job.joining:
+            fetch.out, fetch.out_stride, fetch.table = band.woven + k * job.width, band.stride, band.lines[k]
+        else:
+            fetch.table, fetch.table_stride, fetch.out = band.woven + k * job.width, band.stride, band.lines[k]
+        row_loops.fetch(&fetch)
+
+
+cdef void weave_blocks(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+    cdef const Job* job = <const Job*>context
+    cdef const View* joined = job.joined
+    cdef Py_ssize_t item, row, first, k, bands = divide_up(job.count, BAND)
+    cdef char* lines[BAND]
+    cdef char* place
+    cdef Weave band = Weave(NULL, job.count * job.width, &lines[0], 0, 0, job.width)
+    cdef bint streams = job.stream and job.joining and bands == 1
+    for item in range(start, stop):
+        row, first = item // bands * job.block, item % bands * BAND
+        band.count, band.length = min(BAND, job.count - first), min(job.block, job.outer - row)
+        place = joined.data + row * band.stride + first * job.width
+        band.woven = scratch + 2 * AREA if streams or not joined.contiguous or joined.swapped else place
+        if not job.joining and band.woven != place:
+            read_flat(
+                band.woven, joined.data, joined.strides, joined.shape, joined.ndim, joined.dtype.size,
+                row * job.count * job.inner, band.length * job.count * job.inner,
+            )
+            if joined.swapped:
+                swap_bytes(band.woven, band.length * job.count * job.inner, joined.dtype)
+        for k in range(band.count):
+            lines[k] = staged(
+                job, &job.strands[first + k], row * job.inner, band.length * job.inner,
+                scratch + k * band.length * job.width, scratch + AREA,
+            )
+        weave_band(job, &band)
+        if streams:
+            copy_bytes(place, band.woven, band.length * band.stride, True)
+
+
+cdef void plan(Job* job, const View* joined, int axis, const Strand* strands, bint joining) noexcept:
+    cdef int other
+    job.joined, job.strands, job.joining, job.count = joined, strands, joining, joined.shape[axis]
+    job.outer = product(joined.shape, axis)
+    job.inner = product(joined.shape + axis + 1, joined.ndim - axis - 1)
+    job.width = job.inner * joined.dtype.size
+    job.stream = elements(joined) * joined.dtype.size >= STREAM
+    start_view(&job.shape, joined.dtype, NULL)
+    job.shape.ndim = joined.ndim - 1
+    for other in range(job.shape.ndim):
+        job.shape.shape[other] = joined.shape[other + (other >= axis)]
+
+
+cdef inline bint is_long(const Job* job) noexcept:
+    return job.width >= LONG_RUN or job.outer == 1
+
+
+cdef int run_job(Job* job) except -1:
+    cdef Py_ssize_t nbytes = job.outer * job.count * job.width
+    if is_long(job):
+        return run(copy_runs, job, divide_up(nbytes, PIECE), 2.0 * nbytes)
+    # Each strand gives a block a few cache lines at least.
+    job.block = max(PIECE // (min(job.count, BAND) * job.width), divide_up(512, job.width))
+    if job.block > 64:
+        job.block &= ~63
+    return run(weave_blocks, job, divide_up(job.outer, job.block) * divide_up(job.count, BAND), 2.0 * nbytes)
+
+
+cdef int copy_strand(const Job* job, int axis, Py_ssize_t k) except -1:
+    """Moves one whole strand, in any layout."""
+    cdef const Strand* strand = &job.strands[k]
+    cdef View own = job.shape, share = job.shape
+    cdef int other
+    own.data, own.dtype, own.swapped, own.contiguous = strand.data, strand.dtype, strand.swapped, not strand.strides
+    dense_strides(own.strides, own.shape, own.ndim, own.dtype.size)
+    share.data = job.joined.data + k * job.joined.strides[axis]
+    share.swapped, share.contiguous = job.joined.swapped, False
+    for other in range(own.ndim):
+        share.strides[other] = job.joined.strides[other + (other >= axis)]
+        if strand.strides:
+            own.strides[other] = strand.strides[other]
+    return convert(&share, &own) if job.joining else copy(&own, &share)
+
+
+cdef int join(const View* joined, int axis, const Strand* strands) except -1:
+    cdef Job job
+    cdef Py_ssize_t k
+    if not elements(joined):
+        return 0
+    plan(&job, joined, axis, strands, True)
+    if joined.contiguous:
+        run_job(&job)
+    for k in range(job.count):
+        if not joined.contiguous or (is_long(&job) and not is_plain(&job, &strands[k])):
+            copy_strand(&job, axis, k)
+    return 0
+
+
+cdef int split(const View* joined, int axis, const Strand* strands) except -1:
+    """The strands are contiguous, and of the joined dtype."""
+    cdef Job job
+    cdef Py_ssize_t k
+    if not elements(joined):
+        return 0
+    plan(&job, joined, axis, strands, False)
+    if (joined.contiguous and not joined.swapped) or (not is_long(&job) and job.count <= BAND):
+        return run_job(&job)
+    for k in range(job.count):
+        copy_strand(&job, axis, k)
+    return 0

@@ -1,0 +1,50 @@
+"""`infer`: runs an op's own checks and shape rule, and stops before the kernel."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from opforge_runtime.dims import Dim
+from opforge_runtime.results import SparseRows, Spec
+
+if TYPE_CHECKING:
+    from opforge_runtime.core.driver import Driver
+
+
+def infer(
+    driver: "Driver", function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Spec | tuple[Spec, ...]:
+    try:
+        bound = inspect.signature(function).bind(*args, **kwargs)
+    except TypeError as error:
+        raise TypeError(f"{driver.name}: {error}") from None
+    bound.apply_defaults()
+    arguments = {name: _fold(value) for name, value in bound.arguments.items()}
+    inputs = {name: value for name, value in arguments.items() if name != "out"}
+    unknown = any(
+        _is_unknown(inputs[p.name], p.form == "shape")
+        for p in driver.info.parameters
+        if p.name in inputs
+    )
+    if unknown or arguments.get("out") is not None:
+        result = driver.infer(tuple(arguments.values()))
+        if unknown:
+            return result
+    folded = function(**inputs)
+    if isinstance(folded, SparseRows):
+        folded = folded.rows, folded.values
+    return tuple(map(Spec.constant, folded)) if isinstance(folded, tuple) else Spec.constant(folded)
+
+
+def _fold(value: Any) -> Any:
+    """Puts each constant's value in place of its Spec."""
+    if isinstance(value, list | tuple) and any(isinstance(item, Spec) for item in value):
+        return [_fold(item) for item in value]
+    return np.asarray(value.value) if isinstance(value, Spec) and value.value is not None else value
+
+
+def _is_unknown(value: Any, is_shape: bool) -> bool:
+    items = value if isinstance(value, list | tuple) else [value]
+    return any(isinstance(item, Spec | Dim) or (is_shape and item is None) for item in items)

@@ -1,0 +1,125 @@
+"""The tables that a generated package fills in, and what users ask of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from opforge_runtime import inference, isa
+from opforge_runtime.core.driver import Driver
+from opforge_runtime.core.dtypes import DTypes
+from opforge_runtime.errors import Given
+
+
+class DTypeInfo(NamedTuple):
+    """A row of the generator's dtype table. One with no `module` exists only inside loops."""
+
+    name: str
+    kind: str
+    size: int
+    part: str
+    module: str | None
+    promotes_to: tuple[str, ...]
+    sums: str | None = None
+
+
+class Parameter(NamedTuple):
+    name: str
+    form: str
+    #: The type variable that its dtype is, or with `derived`, follows from.
+    variable: str | None = None
+    derived: bool = False
+    optional: bool = False
+    choices: tuple[str, ...] = ()
+
+
+class Kernel(NamedTuple):
+    """An elementwise loop's name and dtypes, and a gradient's loops for results that are summed."""
+
+    loop: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    summands: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OpInfo:
+    """What the spec declares of one op."""
+
+    name: str
+    signature: str
+    family: str
+    parameters: tuple[Parameter, ...]
+    #: For each backend, the dtypes of each type variable. The first is the op's data.
+    table: Mapping[str, Mapping[str, tuple[str, ...]]]
+    roles: Mapping[str, str]
+    options: tuple[str, ...] = ()
+    differentiates: tuple[str, ...] = ()
+    reference: str | None = None
+    kernels: Mapping[tuple[str, ...], Kernel] = field(default_factory=dict)
+
+    @property
+    def backends(self) -> tuple[str, ...]:
+        return tuple(self.table)
+
+    def dtypes(self, backend: str = "cpu") -> tuple[str, ...]:
+        """The names of the dtypes that the op's data argument takes; none on a backend it lacks."""
+        return next(iter(self.table.get(backend, {}).values()), ())
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}{self.signature}>"
+
+
+class Suite:
+    """One generated package."""
+
+    def __init__(
+        self,
+        package: str,
+        ops: Sequence[OpInfo],
+        dtypes: Sequence[DTypeInfo],
+        casts: Mapping[tuple[str, str], str],
+        modules: Sequence[str],
+    ) -> None:
+        self.package = package
+        self.registry: Mapping[str, OpInfo] = MappingProxyType({op.name: op for op in ops})
+        #: The address of each compiled loop, by name.
+        self.loops: dict[str, int] = {}
+        for module in modules:
+            self.loops.update(isa.load(f"{package}._loops.{module}").LOOPS)
+        self.dtypes = DTypes(dtypes, casts, self.loops)
+        self._drivers: dict[str, Driver] = {}
+
+    def _info(self, op: str) -> OpInfo:
+        if op not in self.registry:
+            known = ", ".join(self.registry)
+            raise ValueError(f"{self.package} has no op {op!r}; its ops are {known}")
+        return self.registry[op]
+
+    def driver(self, op: str) -> Driver:
+        if op not in self._drivers:
+            info = self._info(op)
+            family = import_module(f"opforge_runtime.families.{info.family}")
+            self._drivers[op] = family.Family(self, info)
+        return self._drivers[op]
+
+    def check(self, op: str, dtypes: Mapping[str, np.dtype[Any]]) -> None:
+        """Runs the op's generated dtype check, which raises DTypeError."""
+        checks = import_module(f"{self.package}._checks")
+        getattr(checks, f"check_{op}")(Given(op, "cpu", dtypes))
+
+    def supports(self, op: str, dtype: DTypeLike, backend: str = "cpu") -> bool:
+        """Whether the data argument of `op` takes `dtype` on `backend`."""
+        return np.dtype(dtype).name in self._info(op).dtypes(backend)
+
+    def infer(self, op: str, /, *args: Any, **kwargs: Any) -> Any:
+        """The `Spec` of what `op` would return, or a tuple of them; raises what it would raise.
+
+        An array may be a `Spec`, and a size a `Dim`. If none is, `.value` holds the result.
+        """
+        driver = self.driver(op)
+        return inference.infer(driver, getattr(import_module(self.package), op), args, kwargs)

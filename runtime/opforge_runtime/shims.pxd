@@ -1,0 +1,62 @@
+# Scalar helpers for typed loops, written without branches so that they vectorise.
+
+cimport libc.stdint as c
+
+cdef extern from "shims.h" nogil:
+    c.uint32_t bits_of_float "opforge_bits_of_float"(float value)
+    float float_of_bits "opforge_float_of_bits"(c.uint32_t bits)
+    c.uint64_t bits_of_double "opforge_bits_of_double"(double value)
+    double double_of_bits "opforge_double_of_bits"(c.uint64_t bits)
+    float abs_float32 "__builtin_fabsf"(float value)
+    double abs_float64 "__builtin_fabs"(double value)
+    void prefetch "__builtin_prefetch"(const void* address)
+
+
+cdef inline void prefetch_bytes(const char* start, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t line
+    for line in range((size + 63) >> 6):
+        prefetch(start + 64 * line)
+    prefetch(start + size - 1)
+
+
+cdef inline float widen_bfloat16(c.uint16_t half) noexcept nogil:
+    return float_of_bits(<c.uint32_t>half << 16)
+
+
+cdef inline c.uint16_t narrow_bfloat16(float value) noexcept nogil:
+    cdef c.uint32_t bits = bits_of_float(value)
+    cdef c.uint32_t nearest_even = bits + 0x7FFFU + ((bits >> 16) & 1U)
+    cdef c.uint32_t quiet = bits | 0x400000U
+    return (nearest_even if value == value else quiet) >> 16
+
+
+cdef inline float widen_float16(c.uint16_t half) noexcept nogil:
+    cdef c.int32_t magnitude = half & 0x7FFF
+    # The exponent's bias goes from 15 to 127, and twice as far for infinity and NaN.
+    cdef c.uint32_t rebias = 0x70000000U if magnitude >= 0x7C00 else 0x38000000U
+    cdef c.uint32_t normal = (<c.uint32_t>magnitude << 13) + rebias
+    cdef c.uint32_t subnormal = bits_of_float(<float>magnitude * <float>(1.0 / 16777216.0))
+    cdef c.uint32_t sign = <c.uint32_t>(half & 0x8000) << 16
+    return float_of_bits(sign | (subnormal if magnitude < 0x400 else normal))
+
+
+cdef inline c.uint16_t narrow_float16(float value) noexcept nogil:
+    cdef c.uint32_t bits = bits_of_float(value)
+    cdef c.int32_t magnitude = bits & 0x7FFFFFFFU
+    cdef c.int32_t normal = (magnitude - 0x38000000 + 0xFFF + ((magnitude >> 13) & 1)) >> 13
+    # Beside 0.5 a float's last place is 2^-24, so the addition does the rounding.
+    cdef c.int32_t subnormal = bits_of_float(abs_float32(value) + <float>0.5) - 0x3F000000U
+    cdef c.int32_t nan = 0x7E00 | ((magnitude >> 13) & 0x3FF)
+    cdef c.int32_t result = subnormal if magnitude < 0x38800000 else min(normal, 0x7C00)
+    return (nan if magnitude > 0x7F800000 else result) | ((bits >> 16) & 0x8000U)
+
+
+cdef inline float round_to_odd(double value) noexcept nogil:
+    """A float that rounds to 16 bits as `value` does.
+
+    It keeps 13 digits, which a float holds even among bfloat16's subnormals, and sets the last one
+    if any were dropped.
+    """
+    cdef c.uint64_t dropped = (1ULL << 40) - 1
+    cdef c.uint64_t bits = bits_of_double(value)
+    return <float>double_of_bits((bits | ((bits & dropped) + dropped)) & ~dropped)

@@ -40,7 +40,7 @@ def draw(results: list[Score], path: Path) -> None:
     axes.grid(axis="x", alpha=0.25)
     axes.spines[["top", "right", "left"]].set_visible(False)
     legend = figure.legend(loc="outside upper right", ncols=3, frameon=False, markerscale=0.4)
-    legend.legend_handles[0].set(sizes=[22], facecolor=AHEAD)  # type: ignore[union-attr]
+    legend.legend_handles[0].set(sizes=[22], facecolor=AHEAD)
     # A fixed salt and no date make the file depend on the results alone.
     with mpl.rc_context({"svg.hashsalt": "opforge", "svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None, "Creator": None})

@@ -30,7 +30,7 @@ def add_rows(height: int, ids: Tensor, values: Tensor) -> Tensor:
 
 def merge(ids: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
     # `unique(return_inverse=True)` is quadratic: 145 s for 300,000 ids.
-    rows: Tensor = paddle.unique_consecutive(ids.sort())  # type: ignore[assignment]
+    rows: Tensor = paddle.unique_consecutive(ids.sort())
     return rows, add_rows(len(rows), paddle.searchsorted(rows, ids), values)
 
 

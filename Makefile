@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The generator runs from the sources, so that `check` sees generated/ before a build refreshes it.
+OPFORGE := PYTHONPATH=codegen:runtime $(BIN)/python -m opforge_codegen
+SOURCES := ops.yaml setup.py $(shell find codegen runtime -type f ! -name '*.so' ! -name '*.pyc')
+
+.PHONY: example test build generate check lint bench clean
+
+example: build
+	$(BIN)/python examples/word_vectors.py
+
+test: build
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup
+
+build: $(VENV)/built
+
+generate check: $(VENV)/has-dev
+	$(OPFORGE) $@
+
+lint: $(VENV)/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: build $(VENV)/has-bench
+	$(BIN)/python -m benchmarks
+
+clean:
+	rm -rf build $(VENV)/built
+	find runtime generated -name '*.so' -delete
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# The dependencies and one extra, without the project itself.
+$(VENV)/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -c "import tomllib; p = tomllib.load(open('$<', 'rb'))['project']; \
+	print(*p['dependencies'], *p['optional-dependencies']['$*'], sep='\n')" > $@.txt
+	$(BIN)/python -m pip install -q -r $@.txt
+	mv $@.txt $@
+
+$(VENV)/built: $(VENV)/has-dev $(SOURCES)
+	if [ -e $@ ]; then $(BIN)/python setup.py -q build_ext --inplace; \
+	else $(BIN)/python -m pip install -q --no-build-isolation --no-deps -e .; fi
+	touch $@

@@ -1,0 +1,164 @@
+"""A package built from language.yaml, by the same path as the suite."""
+
+import ast
+import importlib
+import inspect
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from markdown_it import MarkdownIt
+
+from opforge_runtime import DTypeError
+from support import data
+from support.processes import opforge
+
+SPEC = Path(__file__).with_name("language.yaml")
+
+pytestmark = [
+    pytest.mark.xdist_group("user-package"),
+    pytest.mark.filterwarnings("ignore::RuntimeWarning"),
+]
+
+
+@pytest.fixture(scope="module")
+def generated(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lingo")
+    shutil.copy(SPEC, folder / "ops.yaml")
+    opforge("build", folder)
+    return folder / "generated"
+
+
+@pytest.fixture(scope="module")
+def lingo(generated):
+    sys.path.insert(0, str(generated))
+    yield importlib.import_module("lingo")
+    sys.path.remove(str(generated))
+
+
+def pairs(dtype):
+    values = data.special(dtype)
+    return np.repeat(values, len(values)), np.tile(values, len(values))
+
+
+def computing(x):
+    return x.astype(np.float32) if x.itemsize == 2 and x.dtype.kind not in "iu" else x
+
+
+def assert_equal(got, want):
+    assert got.dtype == want.dtype
+    for part in (np.real, np.imag):
+        np.testing.assert_array_equal(part(computing(got)), part(computing(want)))
+
+
+def test_arithmetic_wraps_integers_and_rounds_floats_once(lingo, rng):
+    for dtype in lingo.registry["arithmetic"].dtypes():
+        x, y = (data.coarse if "complex" in dtype else data.random_bits)(rng, (2, 5000), dtype)
+        a, b = computing(x), computing(y)
+        assert_equal(lingo.arithmetic(x, y), (-(a * b) + a - 3 * b).astype(dtype))
+
+
+def test_division(lingo):
+    for dtype in lingo.registry["divide"].dtypes():
+        x, y = pairs(dtype)
+        assert_equal(lingo.divide(x, y), x / y)
+    x, y = pairs("int16")
+    assert_equal(lingo.ratio(x, y), x / y)
+
+
+def test_several_results(lingo):
+    for dtype in lingo.registry["extremes"].dtypes():
+        x, y = pairs(dtype)
+        wanted = np.minimum(x, y), np.maximum(x, y), abs(x)
+        for got, want in zip(lingo.extremes(x, y), wanted, strict=True):
+            assert_equal(got, want)
+
+
+def test_two_type_variables(lingo):
+    for condition in (np.array([True, False, True]), np.float32([np.nan, -0.0, 2])):
+        x = np.array([[1], [2]], "bfloat16")
+        assert_equal(lingo.where(condition, x, 0.5), np.where(condition, x, x.dtype.type(0.5)))
+        assert_equal(lingo.where(condition, x, 1j), np.where(condition, x, 1j).astype("complex64"))
+    with pytest.raises(DTypeError, match="float32, which is not supported"):
+        lingo.where(condition, x, np.int16([1]))
+
+
+def test_a_repeated_variable_means_equal_dtypes(lingo):
+    x = np.uint8([0, 5, 200])
+    assert lingo.in_range(x, 1, 200).tolist() == [False, True, True]
+    with pytest.raises(DTypeError, match="x has dtype uint8 and low has dtype int8"):
+        lingo.in_range(x, np.int8(1), 9)
+    with pytest.raises(ValueError, match="high is 256, which does not fit uint8"):
+        lingo.in_range(x, 1, 256)
+    with pytest.raises(DTypeError, match=r"low is 0\.5, which cannot take the dtype uint8"):
+        lingo.in_range(x, 0.5, 9)
+
+
+def test_a_narrowed_backend_gives_its_reason(lingo):
+    assert not lingo.supports("in_range", "uint16")
+    with pytest.raises(DTypeError) as caught:
+        lingo.in_range(np.uint16([1]), 0, 2)
+    assert 'It\'s "narrowed" */ \\n | on purpose.' in str(caught.value)
+
+
+def test_exact_promotion_of_three_inputs(lingo):
+    x = np.uint64([0, 2**63, 2**64 - 1])
+    assert lingo.between(x, np.int8(-1), 2**64 - 2).tolist() == [True, True, False]
+    assert lingo.between(np.int8([5]), -(10**60), 200).all()
+    assert lingo.between(10**50, 10**49, 10**51) and not lingo.between(10**50, 10**51, 10**52)
+
+
+def test_attributes(lingo):
+    x = np.float32([1, 2])
+    assert_equal(lingo.affine(x, 3.0), x * 3 + np.float32(1e-5))
+    assert_equal(lingo.affine(x, 3.0, shift=np.float16(1), twice=True, n=-2), x * -12 + 1)
+    for name, value in (("shift", "1"), ("shift", 1j), ("twice", 1), ("n", 1.0)):
+        with pytest.raises(TypeError, match=f"affine: {name}"):
+            lingo.affine(x, x, **{name: value})
+
+
+def test_a_gradient_is_summed_to_each_input_before_it_is_rounded(lingo, rng):
+    ones = np.ones((1000, 3), "bfloat16")
+    to_x, to_scale = lingo.affine_grad(ones, ones, ones[0], twice=True)
+    assert_equal(to_x, ones + ones)
+    assert_equal(to_scale, np.full(3, 2000, "bfloat16"))
+    grad, x = data.coarse(rng, (2, 7, 5), "complex64")
+    to_x, to_scale = lingo.affine_grad(grad, x, 1j)
+    assert_equal(to_x, grad * np.complex64(-1j))
+    assert_equal(to_scale, np.array((grad * x.conj()).sum()))
+
+
+def test_yaml_traps_mean_what_they_say(lingo):
+    assert lingo.on(no=np.zeros(1)).tolist() == lingo.no(np.ones(1)).tolist() == [1e-5]
+
+
+def test_names_that_are_keywords_elsewhere(lingo):
+    assert lingo.int(cdef=np.int32(1), include=2, NULL=3, n=4, i=5, sizeof=6) == 14
+
+
+def test_families_serve_other_signatures(lingo):
+    table = np.float32([[1, 2], [3, 4]])
+    assert lingo.columns(table, np.int32([1])).tolist() == [[2], [4]]
+    with pytest.raises(IndexError, match="columns"):
+        lingo.columns(table, np.int32([-1]))
+    assert_equal(lingo.pile(list(table)), table)
+    with pytest.raises(DTypeError, match="must have the same dtype"):
+        lingo.pile([table, table.astype("int8")])
+
+
+def test_docs_stay_text(lingo, generated):
+    spec = yaml.safe_load(SPEC.read_text(encoding="utf-8"))
+    doc = spec["ops"]["int"]["doc"]
+    assert lingo.__doc__ == spec["doc"]
+    assert lingo.int.__doc__.startswith(doc)
+    assert "sizeof" in inspect.signature(lingo.int).parameters
+    stub = ast.parse((generated / "lingo/_entry.pyi").read_text(encoding="utf-8"))
+    (function,) = (node for node in stub.body if getattr(node, "name", "") == "int")
+    assert ast.get_docstring(function).startswith(doc)
+    for page in ("ops/int.md", "index.md"):
+        tokens = MarkdownIt("js-default").parse((generated / "docs" / page).read_text("utf-8"))
+        plain = [t.children[0].content for t in tokens if t.children and len(t.children) == 1]
+        assert doc in plain

@@ -43,7 +43,6 @@ def _extension(root: Path, source: Path, name: str, *flags: str) -> Extension:
         include_dirs=[*sorted({str(header.parent) for header in headers}), np.get_include()],
         depends=[str(header) for header in headers],
         extra_compile_args=[*_FLAGS, *flags],
-        extra_link_args=["-s"],
     )
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from opforge_codegen.dtypes import DType
-from opforge_codegen.language.ir import COMPARISONS, Loop, Node
+from opforge_codegen.language.ir import COMPARISONS, Loop, Node, Operand
 
 _INFIX = {
     "add": "+",
@@ -70,7 +70,7 @@ def listing(loop: Loop) -> Listing:
             (setup if node.op == "attribute" else steps).append(step)
             text[node] = step.name
     stores = tuple(
-        (_element(output.name, output.dtype, position), _bare(text[part]))
+        (_element(output, "i", position), _bare(text[part]))
         for output, parts in zip(loop.outputs, loop.results, strict=True)
         for position, part in enumerate(parts)
     )
@@ -91,7 +91,8 @@ def _spell(node: Node, args: list[str], loop: Loop | None) -> str:
         case "const", int() | float() as number:
             return f"(<{node.dtype}_t>{_number(number)})"
         case "load", (int() as position, int() as part) if loop:
-            return _element(loop.inputs[position].name, loop.inputs[position].dtype, part)
+            index = f"(0 if uniform == {position} else i)" if loop.takes_uniform else "i"
+            return _element(loop.inputs[position], index, part)
         case "attribute", position:
             return f"attributes[{position}].{'real' if node.dtype.is_inexact else 'integer'}"
     text = _SPELLINGS[node.op].format(*args, to=node.dtype, source=node.args[0].dtype)
@@ -100,9 +101,9 @@ def _spell(node: Node, args: list[str], loop: Loop | None) -> str:
     return text
 
 
-def _element(name: str, dtype: DType, part: int) -> str:
-    index = ("2 * i", "2 * i + 1")[part] if dtype.parts == 2 else "i"
-    return f"{name}__data[{index}]"
+def _element(operand: Operand, index: str, part: int) -> str:
+    index = f"2 * {index}{' + 1' * part}" if operand.dtype.parts == 2 else _bare(index)
+    return f"{operand.name}__data[{index}]"
 
 
 def _number(number: float) -> str:

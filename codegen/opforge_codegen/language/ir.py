@@ -46,6 +46,11 @@ class Loop:
     #: Stores nothing, but tells whether its one result held for every element.
     reduces: bool = False
 
+    @property
+    def takes_uniform(self) -> bool:
+        """Whether it has a version for either input being one element. More would multiply code."""
+        return len(self.inputs) == 2 and not self.reduces
+
     def nodes(self) -> list[Node]:
         """Every node that a result needs, arguments first."""
         pending = [part for parts in self.results for part in parts]

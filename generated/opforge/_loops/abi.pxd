@@ -17,7 +17,16 @@ cdef union Attribute:
 
 # Runs over `n` contiguous elements of each input, then each output. Outputs overlap nothing.
 # A reducing loop has no output, and returns whether its body held throughout.
-ctypedef bint (*MapLoop)(char** data, const Attribute* attributes, Py_ssize_t n) noexcept nogil
+#
+# In a loop with two inputs and an output, the input `uniform` is one element that stands for all,
+# if `n` is at least BLOCK. Otherwise `uniform` is -1.
+ctypedef bint (*MapLoop)(
+    char** data, const Attribute* attributes, Py_ssize_t n, int uniform
+) noexcept nogil
+
+# The elements that a map loop takes at a time: a whole number of the widest vectors of bytes.
+cdef enum:
+    BLOCK = 64
 
 # Segment `s` is the entries up to `ends[s]`, from where the one before it ends, or from `first`.
 # An entry adds the row at `source + rows[entry] * stride`, times `weights[entry]` if there are any.

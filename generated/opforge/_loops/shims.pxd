@@ -4,13 +4,17 @@
 cimport libc.stdint as c
 
 cdef extern from "shims.h" nogil:
+    ctypedef c.uint16_t half_bits "opforge_half_bits"
     c.uint32_t bits_of_float "opforge_bits_of_float"(float value)
     float float_of_bits "opforge_float_of_bits"(c.uint32_t bits)
     c.uint64_t bits_of_double "opforge_bits_of_double"(double value)
     double double_of_bits "opforge_double_of_bits"(c.uint64_t bits)
     float abs_float32 "__builtin_fabsf"(float value)
     double abs_float64 "__builtin_fabs"(double value)
-    void prefetch "__builtin_prefetch"(const void* address)
+    void prefetch "opforge_prefetch"(const void* address)
+    # Each returns how many of the first `n` it converted: none without the instructions for it.
+    int widen_float16_natively "opforge_widen_float16"(float* out, const void* source, int n)
+    int narrow_float16_natively "opforge_narrow_float16"(void* out, const float* source, int n)
 
 
 cdef inline void prefetch_bytes(const char* start, Py_ssize_t size) noexcept nogil:
@@ -50,6 +54,30 @@ cdef inline c.uint16_t narrow_float16(float value) noexcept nogil:
     cdef c.int32_t nan = 0x7E00 | ((magnitude >> 13) & 0x3FF)
     cdef c.int32_t result = subnormal if magnitude < 0x38800000 else min(normal, 0x7C00)
     return (nan if magnitude > 0x7F800000 else result) | ((bits >> 16) & 0x8000U)
+
+
+cdef inline void widen_run_bfloat16(float* out, const char* source, int n) noexcept nogil:
+    cdef int i
+    for i in range(n):
+        out[i] = widen_bfloat16((<const half_bits*>source)[i])
+
+
+cdef inline void narrow_run_bfloat16(char* out, const float* source, int n) noexcept nogil:
+    cdef int i
+    for i in range(n):
+        (<half_bits*>out)[i] = narrow_bfloat16(source[i])
+
+
+cdef inline void widen_run_float16(float* out, const char* source, int n) noexcept nogil:
+    cdef int i
+    for i in range(widen_float16_natively(out, source, n), n):
+        out[i] = widen_float16((<const half_bits*>source)[i])
+
+
+cdef inline void narrow_run_float16(char* out, const float* source, int n) noexcept nogil:
+    cdef int i
+    for i in range(narrow_float16_natively(out, source, n), n):
+        (<half_bits*>out)[i] = narrow_float16(source[i])
 
 
 cdef inline float round_to_odd(double value) noexcept nogil:

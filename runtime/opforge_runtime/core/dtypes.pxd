@@ -59,7 +59,7 @@ cdef inline uint32_t bit(const DType* dtype) noexcept nogil:
 cdef inline void cast(MapLoop loop, const void* source, void* out, Py_ssize_t n) noexcept nogil:
     cdef char* data[2]
     data[0], data[1] = <char*>source, <char*>out
-    loop(data, NULL, n)
+    loop(data, NULL, n, -1)
 
 
 cdef inline object describe(const DType* dtype):

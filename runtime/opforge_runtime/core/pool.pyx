@@ -20,6 +20,7 @@ from posix.stdlib cimport posix_memalign
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from opforge_runtime.core.atomics cimport *
+from opforge_runtime.shims cimport prefetch_bytes
 
 cdef extern from "<pthread.h>" nogil:
     ctypedef struct pthread_t:
@@ -45,6 +46,7 @@ cdef enum:
     WORTH_WAKING = 2 << 20
     # How long a thread looks for work, or for the last chunk to end, before it sleeps.
     SPIN_NS = 50_000
+    JOB_HEAD = 384
 
 MOST_THREADS = MAX_THREADS
 
@@ -57,6 +59,7 @@ cdef struct Thread:
     char padding[96]
 
 cdef struct Pool:
+    char leading_padding[64]
     # `serial number << 16 | threads`. Workers watch it.
     int64_t posted
     Task task
@@ -66,12 +69,15 @@ cdef struct Pool:
     int64_t float_mode
     int64_t waking
     char padding[128]
-    int64_t unfinished
+    # The chunks that workers have ever finished. Callers only read it, which saves moving its line.
+    int64_t finished
     char more_padding[128]
     # Thread 0 is whoever calls.
     Thread threads[MAX_THREADS]
 
 cdef Pool pool
+# What `pool.finished` is when no chunk is running.
+cdef int64_t expected = 0
 
 # The GIL guards these.
 cdef int limit = 1
@@ -122,8 +128,8 @@ cdef inline Py_ssize_t boundary(int64_t chunk) noexcept nogil:
     return pool.items // pool.chunks * chunk + min(chunk, pool.items % pool.chunks)
 
 
-cdef void work(int me, int threads, char* scratch) noexcept nogil:
-    """Does this thread's chunks, then the others'. A claimed chunk keeps the job alive."""
+cdef int64_t work(int me, int threads, char* scratch) noexcept nogil:
+    """Does this thread's chunks, then the others', and counts them. A claim keeps the job alive."""
     cdef int64_t chunk, done = 0
     cdef int step, child
     if load(&pool.waking):
@@ -139,19 +145,24 @@ cdef void work(int me, int threads, char* scratch) noexcept nogil:
                 set_float_mode(pool.float_mode)
             pool.task(pool.job, boundary(chunk), boundary(chunk + 1), scratch)
             done += 1
-    if done and increase(&pool.unfinished, -done) == 0 and me:
-        ring(&pool.threads[0])
+    end_streams()
+    return done
 
 
 cdef void* serve(void* position) noexcept nogil:
     cdef int me = <size_t>position
-    cdef int64_t posted
+    cdef int64_t posted, done
     cdef int threads
     while True:
         posted = load(&pool.posted)
         threads = posted & 0xFFFF
         if me < threads:
-            work(me, threads, pool.threads[me].scratch)
+            # Another core's lines take long to come, so they are all asked for at once.
+            prefetch_bytes(<char*><size_t>load(<int64_t*>&pool.job), JOB_HEAD)
+            done = work(me, threads, pool.threads[me].scratch)
+            if done:
+                increase(&pool.finished, done)
+                ring(&pool.threads[0])
         wait_while(&pool.posted, posted, &pool.threads[me], SPIN_NS if me < threads else 0)
 
 
@@ -192,7 +203,7 @@ cdef void forget_threads() noexcept nogil:
     for me in range(started):
         pool.threads[me].chunks = pool.threads[me].asleep = 0
         pool.threads[me].bell = NULL
-    started, busy, pool.posted = 0, False, 0
+    started, busy, pool.posted, pool.finished = 0, False, 0, expected
 
 
 pthread_atfork(NULL, NULL, forget_threads)
@@ -204,22 +215,23 @@ cdef int threads_for(double cost) noexcept:
 
 
 cdef void share(Task task, void* job, Py_ssize_t items, double cost, int threads, char* scratch) noexcept nogil:
-    cdef int64_t left, chunks = min(items, <int64_t>min(cost / CHUNK, CHUNKS_PER_THREAD * threads))
+    global expected
+    cdef int64_t finished, chunks = min(items, <int64_t>min(cost / CHUNK, CHUNKS_PER_THREAD * threads))
     cdef int me
-    pool.task, pool.job, pool.items, pool.chunks = task, job, items, chunks
+    pool.task, pool.items, pool.chunks = task, items, chunks
+    publish(<int64_t*>&pool.job, <size_t>job)
     pool.float_mode = float_mode()
-    publish(&pool.unfinished, chunks)
     # In a run of small jobs, a worker that wakes too late for this one is there for the next.
     publish(&pool.waking, cost >= WORTH_WAKING or now() - last_job_end < SPIN_NS)
     for me in range(threads):
         publish(&pool.threads[me].chunks, (chunks * me // threads) << 32 | chunks * (me + 1) // threads)
     store(&pool.posted, ((pool.posted >> 16) + 1) << 16 | threads)
-    work(0, threads, scratch)
+    expected += chunks - work(0, threads, scratch)
     while True:
-        left = load(&pool.unfinished)
-        if not left:
+        finished = load(&pool.finished)
+        if finished == expected:
             return
-        wait_while(&pool.unfinished, left, &pool.threads[0], SPIN_NS)
+        wait_while(&pool.finished, finished, &pool.threads[0], SPIN_NS)
 
 
 cdef int run(Task task, void* job, Py_ssize_t items, double cost) except -1:
@@ -247,6 +259,7 @@ cdef int run(Task task, void* job, Py_ssize_t items, double cost) except -1:
     else:
         with nogil:
             task(job, 0, items, scratch)
+            end_streams()
     if spare_scratch:
         free(scratch)
     else:

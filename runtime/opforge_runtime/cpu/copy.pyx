@@ -177,14 +177,14 @@ cdef int copy(const View* out, const View* source) except -1:
     cut(&job.grid, TILE // size, CROSSED_TILE // size)
     job.dtype, job.swapped = out.dtype, source.swapped
     job.dense_source = is_dense(&job.grid, 0) and not source.swapped
-    job.stream = nbytes >= STREAM and is_dense(&job.grid, 1)
+    job.stream = 2 * nbytes >= STREAM and is_dense(&job.grid, 1)
     return run(copy_tiles, &job, job.grid.tiles, 2.0 * nbytes)
 
 
 cdef struct Fill:
     char* out
     Py_ssize_t nbytes
-    char pattern[32]
+    char pattern[48]
 
 
 cdef void fill_tiles(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
@@ -199,7 +199,7 @@ cdef int fill(const View* out, const char* item) except -1:
     cdef View source
     cdef Py_ssize_t byte, size = out.dtype.size
     job.out, job.nbytes = out.data, elements(out) * size
-    for byte in range(32):
+    for byte in range(48):
         job.pattern[byte] = item[byte & (size - 1)] if item else 0
     if out.contiguous:
         return run(fill_tiles, &job, divide_up(job.nbytes, TILE), job.nbytes)

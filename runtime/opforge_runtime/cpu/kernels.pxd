@@ -3,8 +3,8 @@
 from libc.stdint cimport int64_t, uint64_t
 
 cdef enum:
-    # A result this large leaves the cache anyway, so it is written past it.
-    STREAM = 16 << 20
+    # A call that touches this many bytes empties the cache anyway, so it writes past it.
+    STREAM = 32 << 20
 
 # Which indices are valid, and which row each one means.
 cdef struct Bounds:
@@ -70,7 +70,7 @@ cdef struct RowLoops:
         const Bounds* bounds,
     ) noexcept nogil
     void (*fetch)(const Fetch* job) noexcept nogil
-    # Repeats a pattern of 16 bytes, of which there are two copies at `pattern`.
+    # Repeats a pattern of 16 bytes, of which there are three copies at `pattern`.
     void (*fill)(char* out, Py_ssize_t nbytes, const char* pattern, bint stream) noexcept nogil
     # Reverses each run of `unit` bytes.
     void (*swap)(char* data, Py_ssize_t nbytes, Py_ssize_t unit) noexcept nogil

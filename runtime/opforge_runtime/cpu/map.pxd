@@ -20,8 +20,8 @@ cdef struct Map:
     Operand* operands
     int inputs
     int outputs
-    # Whether an output is one of the inputs, element for element.
-    bint in_place
+    # Keeps the loop from writing to the outputs itself, as when one of them is also an input.
+    bint buffers_outputs
 
 cdef enum Access:
     # The loop works on the array: on a whole tile at once, or row by row.
@@ -37,6 +37,8 @@ cdef struct Walk:
     bint dense[MAX_OPERANDS]
     # The axis along which the loop is called once for each row, or -1.
     int row_axis
+    # The input that the loop reads one element of in each call, or -1.
+    int uniform
     # The scratch that each operand has. One more such serves casts.
     Py_ssize_t buffer_size
 

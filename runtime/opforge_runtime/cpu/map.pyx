@@ -5,6 +5,7 @@ An operand that the loop cannot read where it lies goes through a buffer in the 
 
 from libc.stdint cimport int64_t
 
+from opforge_runtime.abi cimport BLOCK
 from opforge_runtime.core.atomics cimport load, store
 from opforge_runtime.core.dtypes cimport cast
 from opforge_runtime.core.pool cimport SCRATCH, TINY, run
@@ -17,6 +18,8 @@ cdef enum:
     # Calling the loop for each row of this many elements beats copying the rows together.
     LONG_ROW = 128
     CROSSED_TILE = 64 << 10
+    # The blocks between two looks at whether a reduction has already failed.
+    RUN_BLOCKS = 256
 
 
 cdef Py_ssize_t lay_out(Walk* walk, const Map* map) noexcept nogil:
@@ -31,30 +34,41 @@ cdef Py_ssize_t lay_out(Walk* walk, const Map* map) noexcept nogil:
     return widest
 
 
+cdef inline bint is_raw(const Map* map, int k) noexcept nogil:
+    """Whether the loop may work on an operand's own memory."""
+    cdef const Operand* operand = &map.operands[k]
+    if k >= map.inputs and (map.buffers_outputs or not operand.view.data):
+        return False
+    return operand.dtype == operand.view.dtype and not operand.view.swapped
+
+
 cdef void choose_access(Walk* walk, Py_ssize_t widest) noexcept nogil:
     """Decides how the loop reaches each operand, once the grid is cut."""
     cdef const Grid* grid = &walk.grid
-    cdef const Operand* operand
+    cdef const Map* map = walk.map
     cdef int k, axis, row_axis = -1, tiled = 0, last = grid.ndim - 1
+    cdef bint steps
     for axis in range(last):
         if grid.tile[axis] > 1:
             row_axis, tiled = axis, tiled + 1
-    walk.row_axis = -1
+    cdef bint long_rows = tiled <= 1 and grid.tile[last] >= LONG_ROW
+    walk.row_axis = walk.uniform = -1
     # The extra line keeps the buffers out of each other's cache sets.
     walk.buffer_size = (product(grid.tile, grid.ndim) * widest + 127) & ~63
     for k in range(grid.operands):
-        operand = &walk.map.operands[k]
         walk.dense[k] = is_dense(grid, k)
-        walk.access[k] = BUFFERED
-        if operand.view.swapped or operand.dtype != operand.view.dtype or not operand.view.data:
+        walk.access[k] = DENSE if walk.dense[k] and is_raw(map, k) else BUFFERED
+        if walk.dense[k] or not long_rows or not is_raw(map, k):
             continue
-        if k >= walk.map.inputs and walk.map.in_place:
+        steps = tiled and grid.strides[k][row_axis]
+        if not grid.strides[k][last] and k < map.inputs == 2 and map.outputs and walk.uniform < 0:
+            walk.uniform = k
+        elif grid.strides[k][last] != grid.sizes[k] or not (steps or grid.tile[last] >= 4 * LONG_ROW):
+            # A row that repeats is copied only once, so it must be longer to be worth a call.
             continue
-        if walk.dense[k]:
-            walk.access[k] = DENSE
-        elif tiled == 1 and grid.tile[last] >= LONG_ROW and grid.strides[k][last] == grid.sizes[k]:
-            if grid.strides[k][row_axis]:
-                walk.access[k], walk.row_axis = ROWS, row_axis
+        walk.access[k] = ROWS
+        if steps or k != walk.uniform:
+            walk.row_axis = row_axis
 
 
 cdef char* pack(const Walk* walk, int k, const Cursor* tile, Held* held, char* scratch) noexcept nogil:
@@ -89,24 +103,23 @@ cdef char* pack(const Walk* walk, int k, const Cursor* tile, Held* held, char* s
 cdef bint run_tile(const Walk* walk, const Cursor* tile, Held* held, char* scratch) noexcept nogil:
     """Runs the loop on one tile. Buffered outputs stay in their buffers."""
     cdef const Map* map = walk.map
+    cdef const Grid* grid = &walk.grid
     cdef char* data[MAX_OPERANDS]
-    cdef int k
-    for k in range(walk.grid.operands):
-        if walk.access[k] != BUFFERED:
-            data[k] = tile.data[k]
-        else:
+    cdef Py_ssize_t steps[MAX_OPERANDS]
+    cdef Py_ssize_t rows = 1 if walk.row_axis < 0 else tile.extent[walk.row_axis]
+    cdef Py_ssize_t columns = tile.elements if walk.row_axis < 0 else tile.extent[grid.ndim - 1]
+    cdef int k, uniform = walk.uniform if columns >= BLOCK else -1
+    for k in range(grid.operands):
+        data[k], steps[k] = tile.data[k], columns * map.operands[k].dtype.size
+        if walk.access[k] == BUFFERED or (k == walk.uniform != uniform):
             data[k] = pack(walk, k, tile, held, scratch) if k < map.inputs else scratch + k * walk.buffer_size
-    if walk.row_axis < 0:
-        return map.loop(data, map.attributes, tile.elements)
-    cdef Py_ssize_t columns = tile.extent[walk.grid.ndim - 1]
-    for _ in range(tile.extent[walk.row_axis]):
-        if not map.loop(data, map.attributes, columns):
+        elif walk.access[k] == ROWS and rows > 1:
+            steps[k] = grid.strides[k][walk.row_axis]
+    for _ in range(rows):
+        if not map.loop(data, map.attributes, columns, uniform):
             return False
-        for k in range(walk.grid.operands):
-            if walk.access[k] == ROWS:
-                data[k] += walk.grid.strides[k][walk.row_axis]
-            else:
-                data[k] += columns * map.operands[k].dtype.size
+        for k in range(grid.operands):
+            data[k] += steps[k]
     return True
 
 
@@ -154,40 +167,87 @@ cdef double cost_of(const Map* map) noexcept nogil:
     return <double>elements(map.shape) * width
 
 
-cdef bint is_flat(const Map* map, Py_ssize_t n, char** data) noexcept:
-    """Whether the loop can take all operands whole, as they are. If so, `data` points to them."""
-    cdef const Operand* operand
+# Operands that are each one run, or one element. It is small, so that workers get it quickly.
+cdef struct Flat:
+    MapLoop loop
+    const Attribute* attributes
+    Py_ssize_t n
+    int operands
+    int uniform
+    int64_t failed
+    unsigned char steps[MAX_OPERANDS]
+    char* data[MAX_OPERANDS]
+
+
+cdef void map_runs(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+    """An item is a block. The last one takes the remainder too."""
+    cdef Flat* job = <Flat*>context
+    cdef char* data[MAX_OPERANDS]
+    cdef Py_ssize_t end
     cdef int k
-    for k in range(map.inputs + map.outputs):
-        operand = &map.operands[k]
-        data[k] = operand.view.data
-        if operand.view.swapped or operand.dtype != operand.view.dtype or not data[k]:
+    while start < stop and not load(&job.failed):
+        end = min(stop, start + RUN_BLOCKS)
+        for k in range(job.operands):
+            data[k] = job.data[k] + start * BLOCK * job.steps[k]
+        if not job.loop(data, job.attributes, (job.n if end == job.n // BLOCK else end * BLOCK) - start * BLOCK, job.uniform):
+            store(&job.failed, 1)
+        start = end
+
+
+cdef bint is_flat(Flat* job, const Map* map) noexcept:
+    """Whether the loop can take the operands as they are. If so, `job` has them."""
+    cdef const View* view
+    cdef int k
+    job.loop, job.attributes, job.operands = map.loop, map.attributes, map.inputs + map.outputs
+    job.uniform, job.failed = -1, 0
+    for k in range(job.operands):
+        view = &map.operands[k].view
+        job.data[k], job.steps[k] = view.data, view.dtype.size
+        if not is_raw(map, k) or not view.contiguous:
             return False
-        if not operand.view.contiguous or elements(&operand.view) != n:
-            return False
-    return not map.in_place
+        if elements(view) != job.n:
+            if elements(view) != 1 or job.n < BLOCK or map.inputs != 2 or not map.outputs or job.uniform >= 0:
+                return False
+            job.uniform, job.steps[k] = k, 0
+    return True
 
 
 cdef bint run_map(const Map* map) except -1:
     """Fills the outputs. Returns False if a reducing loop found an element that fails."""
-    cdef Py_ssize_t n = elements(map.shape)
     cdef double cost = cost_of(map)
-    cdef char* data[MAX_OPERANDS]
+    cdef Flat flat
+    flat.n = elements(map.shape)
+    if not flat.n:
+        return True
+    cdef bint stream = cost >= STREAM and map.outputs and footprint(map) >= STREAM
+    if stream or not is_flat(&flat, map):
+        return run_tiled(map, cost, stream)
+    if cost < TINY:
+        return map.loop(flat.data, map.attributes, flat.n, flat.uniform)
+    run(map_runs, &flat, flat.n // BLOCK, cost)
+    return not flat.failed
+
+
+cdef double footprint(const Map* map) noexcept:
+    cdef double total = 0
+    cdef int k
+    for k in range(map.inputs + map.outputs):
+        total += <double>elements(&map.operands[k].view) * map.operands[k].view.dtype.size
+    return total
+
+
+cdef bint run_tiled(const Map* map, double cost, bint stream) except -1:
     cdef Job job
     cdef int k
-    if not n:
-        return True
-    if cost < TINY and is_flat(map, n, data):
-        return map.loop(data, map.attributes, n)
     cdef Py_ssize_t widest = lay_out(&job.walk, map)
     cdef Py_ssize_t room = SCRATCH // (job.walk.grid.operands + 1) - 128
     arrange(&job.walk.grid)
     cut(&job.walk.grid, TILE // widest, min(room, CROSSED_TILE) // widest)
     choose_access(&job.walk, widest)
-    job.failed, job.stream = 0, False
-    for k in range(map.inputs, map.inputs + map.outputs):
-        if job.walk.access[k] == DENSE and n * job.walk.grid.sizes[k] >= STREAM:
-            job.walk.access[k], job.stream = BUFFERED, True
+    job.failed, job.stream = 0, stream
+    for k in range(map.inputs, map.inputs + map.outputs if stream else 0):
+        if job.walk.access[k] == DENSE:
+            job.walk.access[k] = BUFFERED
     run(map_tiles, &job, job.walk.grid.tiles, cost)
     return not job.failed
 

@@ -30,7 +30,7 @@ cdef enum:
 cdef int64_t in_order[BLOCK + ROWS_PADDING]
 for position in range(BLOCK):
     in_order[position] = position
-cdef char[32] ZEROS
+cdef char[48] ZEROS
 
 cdef struct Job:
     Slices slices

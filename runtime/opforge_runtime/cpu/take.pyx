@@ -95,7 +95,7 @@ cdef int take_rows(const View* out, const View* table, int axis, Index* index, c
         job.nbytes, job.repeats = size, columns
         job.position_step, job.repeat_step = 128, max(16, 128 // size)
     job.far = <double>table.shape[axis] * magnitude(job.slices.table_row) >= FAR
-    job.stream = nbytes >= STREAM
+    job.stream = nbytes + min(nbytes, elements(table) * <double>size) >= STREAM
     run(
         take_pieces,
         &job,

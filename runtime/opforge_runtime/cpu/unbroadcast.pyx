@@ -118,7 +118,6 @@ cdef int run_summed(const Map* map) except -1:
     drop_ones(grid)
     cut(grid, TILE_ELEMENTS, 0)
     choose_access(&job.walk, widest)
-    job.walk.access[map.inputs] = BUFFERED
     job.terms = 1
     for summed in range(2):
         for axis in range(grid.ndim):

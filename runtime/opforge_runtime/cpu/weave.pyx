@@ -134,7 +134,7 @@ cdef void plan(Job* job, const View* joined, int axis, const Strand* strands, bi
     job.outer = product(joined.shape, axis)
     job.inner = product(joined.shape + axis + 1, joined.ndim - axis - 1)
     job.width = job.inner * joined.dtype.size
-    job.stream = elements(joined) * joined.dtype.size >= STREAM
+    job.stream = 2 * elements(joined) * joined.dtype.size >= STREAM
     start_view(&job.shape, joined.dtype, NULL)
     job.shape.ndim = joined.ndim - 1
     for other in range(job.shape.ndim):

@@ -96,7 +96,7 @@ cdef class Family(Elementwise):
             return array
         for k in range(self.inputs if has_out(self, call) else 0):
             if coincides(out, &map.operands[k].view):
-                map.in_place = True
+                map.buffers_outputs = True
             elif overlaps(out, &map.operands[k].view):
                 array = fresh(self, call, out)
                 break
@@ -126,7 +126,7 @@ cdef class Family(Elementwise):
                 any_whole = True
         if any_whole:
             run_map(map)
-        map.outputs = 1
+        map.outputs, map.buffers_outputs = 1, True
         for k in range(self.outputs):
             if summed[k]:
                 outputs[0] = outputs[k]

@@ -1,7 +1,7 @@
 """Loops over indices and whole rows. `RowLoops` in kernels.pxd says what each one does."""
 
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memcpy, memmove, memset
+from libc.string cimport memcpy, memmove
 
 from opforge_runtime.cpu._loops.vectors cimport *
 from opforge_runtime.cpu.kernels cimport FOUND_HOLE, FOUND_INVALID, Bounds, Fetch, RowLoops
@@ -24,8 +24,10 @@ ctypedef fused Index:
 
 cdef enum:
     # How far ahead of the copy a far table is asked for, in bytes and in rows.
-    AHEAD = 2048
-    MOST_ROWS_AHEAD = 24
+    AHEAD = 4096
+    MOST_ROWS_AHEAD = 32
+    # The start of a long row, after which the processor fetches ahead by itself.
+    LEAD = 1024
 
 cdef char[128] ZEROS
 
@@ -81,15 +83,23 @@ cdef int resolve(
     return resolve_typed[uint8_t](0, rows, index, n, bounds[0])
 
 
-cdef inline void stream_bytes(char* out, const char* source, Py_ssize_t nbytes) noexcept nogil:
-    cdef Py_ssize_t done = min(nbytes, <Py_ssize_t>(-<size_t>out & 15))
+cdef inline void stream_bytes(char* out, const char* source, Py_ssize_t nbytes, int advances) noexcept nogil:
+    """Copies 32 bytes or more past the cache. Unless it `advances`, `source` repeats every 16."""
+    cdef Py_ssize_t done = -<size_t>out & 15
+    cdef Py_ssize_t mask = -1 if advances else 15
     if done:
         memcpy(out, source, done)
-    while done + 16 <= nbytes:
-        stream(out + done, load(source + done))
+    if <size_t>(out + done) & 16:
+        stream_16(out + done, source + (done & mask))
+        done += 16
+    while done + 32 <= nbytes:
+        stream_32(out + done, source + (done & mask))
+        done += 32
+    if done + 16 <= nbytes:
+        stream_16(out + done, source + (done & mask))
         done += 16
     if done < nbytes:
-        memcpy(out + done, source + done, nbytes - done)
+        memcpy(out + done, source + (done & mask), nbytes - done)
 
 
 cdef inline void fetch_short(Fetch job, Py_ssize_t nbytes, int piece) noexcept nogil:
@@ -116,10 +126,19 @@ cdef inline void fetch_short(Fetch job, Py_ssize_t nbytes, int piece) noexcept n
         job.table += job.table_step
 
 
-cdef inline void move(Out out, const char* source, Py_ssize_t nbytes, int piece) noexcept nogil:
-    memcpy(out, source, piece)
+cdef inline void move_piece(Out out, const char* source, int piece) noexcept nogil:
+    if piece < 32:
+        memcpy(out, source, piece)
+    else:
+        move_32(out, source)
+    if piece == 64:
+        move_32(out + 32, source + 32)
+
+
+cdef inline void move(char* out, const char* source, Py_ssize_t nbytes, int piece) noexcept nogil:
+    move_piece(out, source, piece)
     if nbytes != piece:
-        memcpy(out + nbytes - piece, source + nbytes - piece, piece)
+        move_piece(out + nbytes - piece, source + nbytes - piece, piece)
 
 
 cdef void fetch_long(Fetch job) noexcept nogil:
@@ -131,22 +150,20 @@ cdef void fetch_long(Fetch job) noexcept nogil:
         for i in range(job.count):
             row = job.rows[i] if job.rows else i
             out, source = job.out + i * job.out_stride, job.table + row * job.table_stride
-            if job.far and job.rows and i + ahead < job.count:
-                prefetch_bytes(job.table + job.rows[i + ahead] * job.table_stride, min(nbytes, AHEAD))
+            if job.far and i + ahead < job.count:
+                prefetch_bytes(job.table + job.rows[i + ahead] * job.table_stride, min(nbytes, LEAD))
             if job.holes and row < 0:
-                memset(out, 0, nbytes)
+                fill(out, nbytes, ZEROS, job.stream)
             elif job.stream:
-                stream_bytes(out, source, nbytes)
-            elif nbytes > 2048:
-                memcpy(out, source, nbytes)
+                stream_bytes(out, source, nbytes, True)
             else:
-                for done in range(0, nbytes - 64, 64):
-                    memcpy(out + done, source + done, 64)
-                memcpy(out + nbytes - 64, source + nbytes - 64, 64)
+                # After the first move, the stores are aligned.
+                move_32(out, source)
+                for done in range(32 - (<size_t>out & 31), nbytes - 32, 32):
+                    move_32(out + done, source + done)
+                move_32(out + nbytes - 32, source + nbytes - 32)
         job.out += job.out_step
         job.table += job.table_step
-    if job.stream:
-        end_streams()
 
 
 cdef void fetch(const Fetch* job) noexcept nogil:
@@ -178,31 +195,18 @@ cdef void fetch(const Fetch* job) noexcept nogil:
 
 
 cdef void fill(char* out, Py_ssize_t nbytes, const char* pattern, bint past_cache) noexcept nogil:
-    cdef Py_ssize_t done = 0
-    cdef Vector value = load(pattern)
-    cdef char line[64]
-    if nbytes < 16:
+    cdef Py_ssize_t done
+    cdef char aligned[32]
+    if nbytes < 32:
         memcpy(out, pattern, nbytes)
-        return
-    store(out, value)
-    done = -<size_t>out & 15
-    value = load(pattern + done)
-    if past_cache:
-        while done + 16 <= nbytes:
-            stream(out + done, value)
-            done += 16
-        end_streams()
-    store(line, value)
-    store(line + 16, value)
-    store(line + 32, value)
-    store(line + 48, value)
-    while done + 64 <= nbytes:
-        memcpy(out + done, line, 64)
-        done += 64
-    while done + 16 <= nbytes:
-        store(out + done, value)
-        done += 16
-    store(out + nbytes - 16, load(pattern + (nbytes & 15)))
+    elif past_cache:
+        stream_bytes(out, pattern, nbytes, False)
+    else:
+        move_32(out, pattern)
+        move_32(aligned, pattern + (-<size_t>out & 15))
+        for done in range(-<size_t>out & 31, nbytes - 32, 32):
+            move_32(out + done, aligned)
+        move_32(out + nbytes - 32, pattern + (nbytes & 15))
 
 
 cdef inline void swap_units(char* data, Py_ssize_t nbytes, int unit) noexcept nogil:

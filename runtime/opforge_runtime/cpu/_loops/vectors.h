@@ -6,18 +6,28 @@
 typedef uint8_t opforge_vector __attribute__((vector_size(16)));
 
 #ifdef __x86_64__
-#include <emmintrin.h>
+#include <immintrin.h>
 #define OPFORGE_ZIP(half, neon, a, b, bits, lanes) \
     (opforge_vector)_mm_unpack##half##_epi##bits((__m128i)a, (__m128i)b)
-#define opforge_stream(place, value) _mm_stream_si128((__m128i*)(place), (__m128i)(value))
-#define opforge_end_streams() _mm_sfence()
+#define opforge_stream_16(out, source) _mm_stream_si128((void*)(out), _mm_loadu_si128((const void*)(source)))
 #else
 #include <arm_neon.h>
 #define OPFORGE_ZIP(half, neon, a, b, bits, lanes) \
     (opforge_vector)vzip##neon##q_u##bits((uint##bits##x##lanes##_t)a, (uint##bits##x##lanes##_t)b)
-#define opforge_stream(place, value) (*(opforge_vector*)(place) = (value))
-#define opforge_end_streams() ((void)0)
+#define opforge_stream_16(out, source) memcpy(out, source, 16)
 #endif
+
+#ifdef __AVX__
+#define opforge_stream_32(out, source) \
+    _mm256_stream_si256((void*)(out), _mm256_loadu_si256((const void*)(source)))
+#else
+#define opforge_stream_32(out, source) \
+    (opforge_stream_16(out, source), opforge_stream_16((out) + 16, (source) + 16))
+#endif
+
+/* gcc cuts a memcpy of 32 bytes in two. */
+typedef uint8_t opforge_32_bytes __attribute__((vector_size(32), aligned(1), may_alias));
+#define opforge_move_32(out, source) (*(opforge_32_bytes*)(out) = *(const opforge_32_bytes*)(source))
 
 /* Alternates the elements, of `size` bytes, of one half of `a` and `b`. */
 #define OPFORGE_DEFINE_ZIP(half, neon) \

@@ -6,8 +6,9 @@ cdef extern from "vectors.h" nogil:
 
     Vector load "opforge_load_vector"(const char* place)
     void store "opforge_store_vector"(char* place, Vector value)
-    # Stores past the cache, at a multiple of 16. Other threads may not see it before `end_streams`.
-    void stream "opforge_stream"(char* place, Vector value)
-    void end_streams "opforge_end_streams"()
+    void move_32 "opforge_move_32"(char* out, const char* source)
+    # Copies past the cache, to an aligned place. The pool makes that visible when a task ends.
+    void stream_16 "opforge_stream_16"(char* out, const char* source)
+    void stream_32 "opforge_stream_32"(char* out, const char* source)
     Vector zip_low "opforge_zip_lo"(Vector a, Vector b, int size)
     Vector zip_high "opforge_zip_hi"(Vector a, Vector b, int size)

@@ -2,7 +2,7 @@
 # What generated code and the runtime agree on.
 
 from cpython.ref cimport PyObject
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint16_t
 
 # Raise this with any change here, or to what a generated package passes to `registry.Suite`.
 cdef enum:
@@ -49,14 +49,34 @@ cdef struct Segments:
     # Leaves the sums in the compute type, for `accumulate`.
     bint unrounded
 
+# The terms that are added in the compute type before their sum moves on to the totals.
+cdef enum:
+    SUM_BLOCK = 256
+
+# Entries as in Segments, each of which is added to the row `targets[entry]` of unrounded `sums`.
+cdef struct Additions:
+    const char* source
+    Py_ssize_t stride
+    Py_ssize_t lanes
+    const int64_t* rows
+    const double* weights
+    Py_ssize_t ahead
+    const int64_t* targets
+    char* sums
+    # The terms in each row's block. The bits above SUM_BLOCK's are the caller's.
+    uint16_t* counts
+
 ctypedef void (*LaneLoop)(char* out, const char* source, Py_ssize_t n) noexcept nogil
 
 # A lane is a real number: an element, or one part of a complex one. Totals are float64 for floats.
 cdef struct SumLoops:
     Py_ssize_t lane_size
+    Py_ssize_t compute_size
     Py_ssize_t total_size
     void (*segments)(const Segments* job) noexcept nogil
-    # Adds row `i` of `source` to row `rows[i]` of `totals`, unless that is negative.
+    # Stops at `last`, or at the first entry whose row has a full block, and returns where.
+    Py_ssize_t (*add)(const Additions* job, Py_ssize_t first, Py_ssize_t last) noexcept nogil
+    # Adds row `i` of `source` to row `rows[i]` of `totals`, which has a row -1 for holes.
     void (*scatter)(
         char* totals, const char* source, Py_ssize_t stride, const int64_t* rows, Py_ssize_t n,
         Py_ssize_t lanes,
@@ -67,3 +87,5 @@ cdef struct SumLoops:
     LaneLoop merge
     # Rounds totals to the dtype.
     LaneLoop finish
+    # Rounds unrounded sums to the dtype, if that is not its own compute type.
+    LaneLoop narrow

@@ -3,7 +3,7 @@ from opforge_runtime.core.view cimport View
 
 cdef void copy_block(
     char* out, const Py_ssize_t* out_strides, const char* source, const Py_ssize_t* source_strides,
-    const Py_ssize_t* shape, int ndim, Py_ssize_t size,
+    const Py_ssize_t* shape, int ndim, Py_ssize_t size, bint stream=*,
 ) noexcept nogil
 cdef void copy_bytes(char* out, const char* source, Py_ssize_t nbytes, bint stream) noexcept nogil
 cdef void swap_bytes(char* data, Py_ssize_t n, const DType* dtype) noexcept nogil

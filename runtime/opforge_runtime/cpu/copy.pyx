@@ -49,7 +49,7 @@ cdef int partner(const Axes* axes, Axis inner) noexcept nogil:
 
 cdef void copy_block(
     char* out, const Py_ssize_t* out_strides, const char* source, const Py_ssize_t* source_strides,
-    const Py_ssize_t* shape, int ndim, Py_ssize_t size,
+    const Py_ssize_t* shape, int ndim, Py_ssize_t size, bint stream=False,
 ) noexcept nogil:
     """Copies a block that is not empty, and is best small enough for the cache."""
     cdef Axes axes
@@ -61,7 +61,7 @@ cdef void copy_block(
     if innermost(&axes).out == innermost(&axes).source == size:
         size *= pop(&axes).size
     if not axes.ndim:
-        memcpy(out, source, size)
+        copy_bytes(out, source, size, stream)
         return
     inner = pop(&axes)
     outer = take_out(&axes, partner(&axes, inner))
@@ -78,7 +78,7 @@ cdef void copy_block(
             fetch = Fetch(
                 out + place.out, inner.out, outer.out,
                 source + place.source, inner.source, outer.source,
-                NULL, inner.size, outer.size, size, False, False, False,
+                NULL, inner.size, outer.size, size, False, False, stream and size >= 256, 0,
             )
             row_loops.fetch(&fetch)
 
@@ -86,7 +86,7 @@ cdef void copy_block(
 cdef void copy_bytes(char* out, const char* source, Py_ssize_t nbytes, bint stream) noexcept nogil:
     cdef Fetch fetch
     if stream:
-        fetch = Fetch(out, 0, 0, source, 0, 0, NULL, 1, 1, nbytes, False, False, True)
+        fetch = Fetch(out, nbytes, 0, source, 0, 0, NULL, 1, 1, nbytes, False, False, True, 0)
         row_loops.fetch(&fetch)
     else:
         memcpy(out, source, nbytes)
@@ -129,7 +129,7 @@ cdef struct Copy:
     Grid grid
     const DType* dtype
     bint swapped
-    bint dense_source
+    bint staged
     bint stream
 
 
@@ -138,22 +138,18 @@ cdef void copy_tiles(void* context, Py_ssize_t start, Py_ssize_t stop, char* scr
     cdef const Grid* grid = &job.grid
     cdef Py_ssize_t size = job.dtype.size
     cdef Py_ssize_t dense[MAX_DIMS]
+    cdef const Py_ssize_t* strides = &dense[0] if job.staged else &grid.strides[0][0]
+    cdef const char* source
     cdef Cursor tile
     seek(grid, &tile, start)
     for _ in range(start, stop):
-        if job.stream and job.dense_source:
-            copy_bytes(tile.data[1], tile.data[0], tile.elements * size, True)
-        elif job.swapped or job.stream:
+        source = scratch if job.staged else tile.data[0]
+        if job.staged:
             dense_strides(dense, tile.extent, grid.ndim, size)
             copy_block(scratch, dense, tile.data[0], grid.strides[0], tile.extent, grid.ndim, size)
-            if job.swapped:
-                swap_bytes(scratch, tile.elements, job.dtype)
-            if job.stream:
-                copy_bytes(tile.data[1], scratch, tile.elements * size, True)
-            else:
-                copy_block(tile.data[1], grid.strides[1], scratch, dense, tile.extent, grid.ndim, size)
-        else:
-            copy_block(tile.data[1], grid.strides[1], tile.data[0], grid.strides[0], tile.extent, grid.ndim, size)
+        if job.swapped:
+            swap_bytes(scratch, tile.elements, job.dtype)
+        copy_block(tile.data[1], grid.strides[1], source, strides, tile.extent, grid.ndim, size, job.stream)
         advance(grid, &tile)
 
 
@@ -176,15 +172,15 @@ cdef int copy(const View* out, const View* source) except -1:
     arrange(&job.grid)
     cut(&job.grid, TILE // size, CROSSED_TILE // size)
     job.dtype, job.swapped = out.dtype, source.swapped
-    job.dense_source = is_dense(&job.grid, 0) and not source.swapped
-    job.stream = 2 * nbytes >= STREAM and is_dense(&job.grid, 1)
+    job.stream = 2 * nbytes >= STREAM and out.contiguous
+    job.staged = source.swapped or (job.stream and job.grid.strides[0][job.grid.ndim - 1] != size)
     return run(copy_tiles, &job, job.grid.tiles, 2.0 * nbytes)
 
 
 cdef struct Fill:
     char* out
     Py_ssize_t nbytes
-    char pattern[48]
+    char pattern[80]
 
 
 cdef void fill_tiles(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
@@ -199,7 +195,7 @@ cdef int fill(const View* out, const char* item) except -1:
     cdef View source
     cdef Py_ssize_t byte, size = out.dtype.size
     job.out, job.nbytes = out.data, elements(out) * size
-    for byte in range(48):
+    for byte in range(80):
         job.pattern[byte] = item[byte & (size - 1)] if item else 0
     if out.contiguous:
         return run(fill_tiles, &job, divide_up(job.nbytes, TILE), job.nbytes)

@@ -1,6 +1,7 @@
 from libc.stdint cimport int64_t
+from libc.string cimport memset
 
-from opforge_runtime.core.view cimport View
+from opforge_runtime.core.memory cimport give_back
 
 # Entries in segments, as `Segments` in abi.pxd has them. It owns its borrowed lists.
 cdef struct Groups:
@@ -11,16 +12,13 @@ cdef struct Groups:
     int64_t* targets
     Py_ssize_t count
 
-# How positions fall into bags: at `ends`, or else `length` to each.
-cdef struct Bags:
-    Py_ssize_t count
-    Py_ssize_t length
-    int64_t* ends
-    # One for each position, or NULL.
-    const View* weights
-    bint mean
 
-cdef void start_groups(Groups* groups) noexcept
-cdef void free_groups(Groups* groups) noexcept
-cdef int group_by_bag(Groups* groups, Py_ssize_t n, bint holes, const Bags* bags) except -1
-cdef int group_by_row(Groups* groups, Py_ssize_t n, bint holes, Py_ssize_t height, const Bags* bags) except -1
+cdef inline void start_groups(Groups* groups) noexcept:
+    memset(groups, 0, sizeof(Groups))
+
+
+cdef inline void free_groups(Groups* groups) noexcept:
+    give_back(groups.rows)
+    give_back(groups.weights)
+    give_back(groups.ends)
+    give_back(groups.targets)

@@ -40,6 +40,8 @@ cdef struct Fetch:
     # Whether the table, and the result, are too large for the cache.
     bint far
     bint stream
+    # The bytes of the table that a repeat reads most of, or 0.
+    Py_ssize_t span
 
 # Copies `rows` by `columns` elements, whose `size` is a power of two up to 16.
 cdef struct Plane:
@@ -70,7 +72,7 @@ cdef struct RowLoops:
         const Bounds* bounds,
     ) noexcept nogil
     void (*fetch)(const Fetch* job) noexcept nogil
-    # Repeats a pattern of 16 bytes, of which there are three copies at `pattern`.
+    # Repeats a pattern of 16 bytes, of which there are five copies at `pattern`.
     void (*fill)(char* out, Py_ssize_t nbytes, const char* pattern, bint stream) noexcept nogil
     # Reverses each run of `unit` bytes.
     void (*swap)(char* data, Py_ssize_t nbytes, Py_ssize_t unit) noexcept nogil

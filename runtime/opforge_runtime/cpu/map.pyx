@@ -9,7 +9,7 @@ from opforge_runtime.abi cimport BLOCK
 from opforge_runtime.core.atomics cimport load, store
 from opforge_runtime.core.dtypes cimport cast
 from opforge_runtime.core.pool cimport SCRATCH, TINY, run
-from opforge_runtime.core.view cimport MAX_DIMS, dense_strides, elements, product
+from opforge_runtime.core.view cimport MAX_DIMS, dense_strides, divide_up, elements, product
 from opforge_runtime.cpu.copy cimport copy, copy_block, copy_bytes, swap_bytes
 from opforge_runtime.cpu.grid cimport *
 from opforge_runtime.cpu.kernels cimport STREAM
@@ -20,6 +20,7 @@ cdef enum:
     CROSSED_TILE = 64 << 10
     # The blocks between two looks at whether a reduction has already failed.
     RUN_BLOCKS = 256
+    FAR_STEP = 1024
 
 
 cdef Py_ssize_t lay_out(Walk* walk, const Map* map) noexcept nogil:
@@ -148,11 +149,8 @@ cdef void map_tiles(void* context, Py_ssize_t start, Py_ssize_t stop, char* scra
             buffer = scratch + k * walk.buffer_size
             if walk.access[k] != BUFFERED or not grid.data[k]:
                 continue
-            if walk.dense[k]:
-                copy_bytes(tile.data[k], buffer, tile.elements * grid.sizes[k], job.stream)
-            else:
-                dense_strides(dense, tile.extent, grid.ndim, grid.sizes[k])
-                copy_block(tile.data[k], grid.strides[k], buffer, dense, tile.extent, grid.ndim, grid.sizes[k])
+            dense_strides(dense, tile.extent, grid.ndim, grid.sizes[k])
+            copy_block(tile.data[k], grid.strides[k], buffer, dense, tile.extent, grid.ndim, grid.sizes[k], job.stream)
         start += 1
         if start == stop:
             return
@@ -172,6 +170,7 @@ cdef struct Flat:
     MapLoop loop
     const Attribute* attributes
     Py_ssize_t n
+    int inputs
     int operands
     int uniform
     int64_t failed
@@ -179,19 +178,49 @@ cdef struct Flat:
     char* data[MAX_OPERANDS]
 
 
+cdef inline Py_ssize_t point(const Flat* job, char** data, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    """Points at some blocks, and returns their elements. The last block has the remainder too."""
+    cdef int k
+    for k in range(job.operands):
+        data[k] = job.data[k] + start * BLOCK * job.steps[k]
+    return (job.n if stop == job.n // BLOCK else stop * BLOCK) - start * BLOCK
+
+
 cdef void map_runs(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
-    """An item is a block. The last one takes the remainder too."""
     cdef Flat* job = <Flat*>context
     cdef char* data[MAX_OPERANDS]
-    cdef Py_ssize_t end
-    cdef int k
+    cdef Py_ssize_t n
     while start < stop and not load(&job.failed):
-        end = min(stop, start + RUN_BLOCKS)
-        for k in range(job.operands):
-            data[k] = job.data[k] + start * BLOCK * job.steps[k]
-        if not job.loop(data, job.attributes, (job.n if end == job.n // BLOCK else end * BLOCK) - start * BLOCK, job.uniform):
+        n = point(job, data, start, min(stop, start + RUN_BLOCKS))
+        if not job.loop(data, job.attributes, n, job.uniform):
             store(&job.failed, 1)
-        start = end
+        start += RUN_BLOCKS
+
+
+cdef void map_far_runs(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+    """For operands in main memory, which gives a fifth more when it is read in more places at once.
+
+    So two halves take turns, in steps short enough that reading never pauses for the writing.
+    """
+    cdef Flat* job = <Flat*>context
+    cdef char* data[MAX_OPERANDS]
+    cdef char* outputs[MAX_OPERANDS]
+    cdef int k, widest = 1
+    for k in range(job.operands):
+        widest = max(widest, job.steps[k])
+    cdef Py_ssize_t turn, first, n, step = FAR_STEP // (BLOCK * widest)
+    cdef Py_ssize_t half = divide_up(stop - start, 2 * step)
+    for turn in range(2 * half):
+        first = start + (turn // 2 + (turn & 1) * half) * step
+        if first >= stop or load(&job.failed):
+            return
+        n = point(job, data, first, min(stop, first + step))
+        for k in range(job.inputs, job.operands):
+            outputs[k], data[k] = data[k], scratch + 2 * FAR_STEP * k
+        if not job.loop(data, job.attributes, n, job.uniform):
+            store(&job.failed, 1)
+        for k in range(job.inputs, job.operands):
+            copy_bytes(outputs[k], data[k], n * job.steps[k], True)
 
 
 cdef bint is_flat(Flat* job, const Map* map) noexcept:
@@ -199,7 +228,7 @@ cdef bint is_flat(Flat* job, const Map* map) noexcept:
     cdef const View* view
     cdef int k
     job.loop, job.attributes, job.operands = map.loop, map.attributes, map.inputs + map.outputs
-    job.uniform, job.failed = -1, 0
+    job.inputs, job.uniform, job.failed = map.inputs, -1, 0
     for k in range(job.operands):
         view = &map.operands[k].view
         job.data[k], job.steps[k] = view.data, view.dtype.size
@@ -219,19 +248,21 @@ cdef bint run_map(const Map* map) except -1:
     flat.n = elements(map.shape)
     if not flat.n:
         return True
-    cdef bint stream = cost >= STREAM and map.outputs and footprint(map) >= STREAM
-    if stream or not is_flat(&flat, map):
-        return run_tiled(map, cost, stream)
+    cdef bint far = cost >= STREAM and footprint(map, 0) >= STREAM
+    if not is_flat(&flat, map):
+        # Streaming a whole tile pauses the reading, which only a large result makes up for.
+        return run_tiled(map, cost, far and 3 * footprint(map, map.inputs) >= footprint(map, 0))
     if cost < TINY:
         return map.loop(flat.data, map.attributes, flat.n, flat.uniform)
-    run(map_runs, &flat, flat.n // BLOCK, cost)
+    run(map_far_runs if far else map_runs, &flat, flat.n // BLOCK, cost)
     return not flat.failed
 
 
-cdef double footprint(const Map* map) noexcept:
+cdef double footprint(const Map* map, int first) noexcept:
+    """The bytes of the operands from the `first` on."""
     cdef double total = 0
     cdef int k
-    for k in range(map.inputs + map.outputs):
+    for k in range(first, map.inputs + map.outputs):
         total += <double>elements(&map.operands[k].view) * map.operands[k].view.dtype.size
     return total
 

@@ -1,13 +1,13 @@
 """Sums segments of rows, so that each row of the result is written once, by one thread.
 
-A column of a segment is added in order, in blocks of BLOCK entries. That alone decides the bits,
+A column of a segment is added in order, in blocks of SUM_BLOCK entries. That alone decides the bits,
 so the work may be cut by rows and by columns in any way.
 """
 
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from opforge_runtime.abi cimport Segments, SumLoops
+from opforge_runtime.abi cimport SUM_BLOCK, Segments, SumLoops
 from opforge_runtime.core.dtypes cimport DType
 from opforge_runtime.core.pool cimport SCRATCH, run, threads_for
 from opforge_runtime.core.view cimport divide_up, elements
@@ -20,17 +20,16 @@ from opforge_runtime.cpu.slices cimport Slices, split
 cdef const RowLoops* row_loops = <const RowLoops*>load_loops("rows")
 
 cdef enum:
-    BLOCK = 256
     # The scratch has four areas: gathered rows, sums on their way out, a block's sums, and totals.
     AREA = SCRATCH // 4
     # The bytes of the result between two turns at zeroing.
     BATCH = 16 << 10
-    AHEAD = 2048
+    AHEAD = 4096
 
-cdef int64_t in_order[BLOCK + ROWS_PADDING]
-for position in range(BLOCK):
+cdef int64_t in_order[SUM_BLOCK + ROWS_PADDING]
+for position in range(SUM_BLOCK):
     in_order[position] = position
-cdef char[48] ZEROS
+cdef char[80] ZEROS
 
 cdef struct Job:
     Slices slices
@@ -119,7 +118,7 @@ cdef void add_up(
     """Runs the typed loop on `n` segments from entry `first`. The caller says where sums go."""
     cdef const Job* job = strip.job
     cdef Py_ssize_t i, size = job.dtype.size
-    cdef int64_t moved_ends[BLOCK]
+    cdef int64_t moved_ends[SUM_BLOCK]
     cdef Fetch fetch
     segments.lanes, segments.count = strip.nbytes // job.dtype.sums.lane_size, n
     segments.source, segments.stride = strip.source, job.source_row
@@ -129,7 +128,7 @@ cdef void add_up(
     if job.staged_in:
         fetch = Fetch(
             strip.scratch, strip.nbytes, size, strip.source, job.source_row, job.slices.columns.source,
-            job.groups.rows + first, ends[n - 1] - first, strip.columns, size, False, False, False,
+            job.groups.rows + first, ends[n - 1] - first, strip.columns, size, False, False, False, 0,
         )
         row_loops.fetch(&fetch)
         if job.swapped:
@@ -173,7 +172,7 @@ cdef void sum_long(const Strip* strip, Py_ssize_t segment) noexcept nogil:
     segments.targets, segments.out, segments.out_stride = NULL, strip.scratch + 2 * AREA, 0
     memset(totals, 0, lanes * loops.total_size)
     while end < last:
-        entry, end = end, min(end + BLOCK, last)
+        entry, end = end, min(end + SUM_BLOCK, last)
         add_up(strip, &segments, entry, &end, 1)
         loops.accumulate(totals, segments.out, lanes)
     for lane in range(lanes if job.mean else 0):
@@ -186,15 +185,15 @@ cdef void sum_piece(const Strip* strip, Py_ssize_t piece) noexcept nogil:
     cdef const Job* job = strip.job
     cdef const Groups* groups = &job.groups
     cdef Py_ssize_t start, stop, row, last_segment, last_row, segment, limit, most
-    cdef Py_ssize_t batch = min(BLOCK, max(16, BATCH // strip.nbytes))
+    cdef Py_ssize_t batch = min(SUM_BLOCK, max(16, BATCH // strip.nbytes))
     start, row = boundary(job, piece)
     last_segment, last_row = boundary(job, piece + 1)
     while start < last_segment:
         stop, most = start, min(last_segment, start + batch)
-        limit = first_entry(groups, start) + BLOCK
+        limit = first_entry(groups, start) + SUM_BLOCK
         while stop < most and groups.ends[stop] <= limit:
             if not job.staged_in:
-                limit = groups.ends[stop] + BLOCK
+                limit = groups.ends[stop] + SUM_BLOCK
             stop += 1
         most = max(stop, start + 1)
         # Zeroing between narrow rows costs more than zeroing them too.
@@ -266,7 +265,7 @@ cdef int sum_segments(
             groups.rows[entry] = locate(&job.slices.positions, groups.rows[entry]).source
     job.staged_in, job.staged_out = source.swapped or columns.source != size, columns.out != size
     job.stream = elements(out) * size >= STREAM
-    job.strip = (AREA // BLOCK if job.staged_in or job.staged_out else AREA // 4) // size
+    job.strip = (AREA // SUM_BLOCK if job.staged_in or job.staged_out else AREA // 4) // size
     cdef Py_ssize_t batches = count(&job.slices.batch)
     cdef double work = groups.entries + job.height
     cdef double cost = batches * (work * columns.size * size + 32.0 * groups.entries)

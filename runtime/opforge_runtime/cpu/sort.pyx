@@ -1,53 +1,35 @@
-"""A stable radix sort of 64-bit words. Its time depends little on how the keys are spread."""
+"""Sorts positions by their row: into buckets, and then each bucket by radix, within one core's cache."""
 
-from libc.string cimport memset
+from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memcpy, memset
 
 from opforge_runtime.core.memory cimport borrow, give_back
-from opforge_runtime.core.pool cimport run, threads_for
+from opforge_runtime.core.pool cimport run
+from opforge_runtime.cpu.bags cimport relabel
+from opforge_runtime.cpu.index cimport ROWS_PADDING
+from opforge_runtime.cpu.partition cimport Partition, bit_length, free_partition, partition, starts_of
 
 cdef enum:
-    # More buckets than 2^11 no longer keep a cache line each in the nearer caches.
+    # A bucket has about 2^12 positions.
+    BUCKET_BITS = 12
+    MOST_BUCKET_BITS = 10
     MOST_DIGIT_BITS = 11
     FEW = 24
 
-# One pass. Each part of the words is counted and moved by one thread.
-cdef struct Pass:
-    const uint64_t* words
-    uint64_t* out
-    Py_ssize_t n
-    Py_ssize_t parts
-    int shift
-    Py_ssize_t buckets
-    # For each part and digit: how many there are, and then where the next one goes.
-    Py_ssize_t* places
+# Where a bucket's entries and segments start.
+cdef struct Share:
+    Py_ssize_t entry
+    Py_ssize_t segment
+
+cdef struct Job:
+    Partition dealt
+    Groups groups
+    const Bags* bags
+    const int64_t* keys
+    Share* shares
 
 
-cdef void count_digits(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
-    cdef Pass job = (<Pass*>context)[0]
-    cdef Py_ssize_t part, i
-    cdef Py_ssize_t* counts
-    for part in range(start, stop):
-        counts = job.places + part * job.buckets
-        memset(counts, 0, job.buckets * sizeof(Py_ssize_t))
-        for i in range(job.n * part // job.parts, job.n * (part + 1) // job.parts):
-            counts[job.words[i] >> job.shift & (job.buckets - 1)] += 1
-
-
-cdef void move_words(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
-    cdef Pass job = (<Pass*>context)[0]
-    cdef Py_ssize_t part, i, place
-    cdef Py_ssize_t* next_place
-    cdef uint64_t word
-    for part in range(start, stop):
-        for i in range(job.n * part // job.parts, job.n * (part + 1) // job.parts):
-            word = job.words[i]
-            next_place = job.places + part * job.buckets + (word >> job.shift & (job.buckets - 1))
-            place = next_place[0]
-            next_place[0] = place + 1
-            job.out[place] = word
-
-
-cdef void insertion_sort(uint64_t* words, Py_ssize_t n, int low) noexcept:
+cdef void insertion_sort(uint64_t* words, Py_ssize_t n, int low) noexcept nogil:
     cdef Py_ssize_t i, place
     cdef uint64_t word
     for i in range(1, n):
@@ -58,30 +40,121 @@ cdef void insertion_sort(uint64_t* words, Py_ssize_t n, int low) noexcept:
         words[place] = word
 
 
-cdef int sort_words(uint64_t** words, uint64_t** spare, Py_ssize_t n, int low, int bits) except -1:
-    """Sorts by the `bits` bits from bit `low`, above which words are zero. The lists may trade places."""
-    if n <= FEW or not bits:
-        insertion_sort(words[0], n, low)
-        return 0
-    cdef int widest = min(MOST_DIGIT_BITS, bit_length(n) + 1)
-    cdef int turn, passes = (bits + widest - 1) // widest
-    cdef int digit_bits = (bits + passes - 1) // passes
-    cdef double cost = 16.0 * n
-    cdef Py_ssize_t digit, part, total, count
-    cdef Pass job = Pass(NULL, NULL, n, threads_for(cost), low, 1 << digit_bits, NULL)
-    job.places = <Py_ssize_t*>borrow(job.parts * job.buckets, sizeof(Py_ssize_t))
+cdef void sort_words(uint64_t* words, uint64_t* spare, Py_ssize_t n, int low, Py_ssize_t* places) noexcept nogil:
+    """A stable sort by the bits from `low` up."""
+    cdef Py_ssize_t i, place
+    cdef uint64_t word, digit, differences = 0
+    cdef uint64_t* home = words
+    if n <= FEW:
+        insertion_sort(words, n, low)
+        return
+    for i in range(n):
+        differences |= words[i] ^ words[0]
+    cdef int bits = bit_length(differences >> low), widest = min(MOST_DIGIT_BITS, bit_length(n) + 1)
+    cdef int passes = (bits + widest - 1) // widest
+    cdef int digit_bits = (bits + passes - 1) // max(passes, 1)
+    cdef uint64_t mask = (1ULL << digit_bits) - 1
+    for _ in range(passes):
+        memset(places, 0, (mask + 1) * sizeof(Py_ssize_t))
+        for i in range(n):
+            places[words[i] >> low & mask] += 1
+        place = 0
+        for digit in range(mask + 1):
+            places[digit], place = place, place + places[digit]
+        for i in range(n):
+            word = words[i]
+            place = places[word >> low & mask]
+            places[word >> low & mask] = place + 1
+            spare[place] = word
+        words, spare, low = spare, words, low + digit_bits
+    if words != home:
+        memcpy(home, words, n * sizeof(uint64_t))
+
+
+cdef inline int64_t key_of(const Job* job, Py_ssize_t bucket, uint64_t word) noexcept nogil:
+    if job.dealt.shift + job.dealt.position_bits > 64:
+        return job.keys[word & ((1ULL << job.dealt.position_bits) - 1)]
+    return bucket << job.dealt.shift | word >> job.dealt.position_bits
+
+
+cdef void sort_buckets(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+    """Leaves each bucket's words sorted in `groups.rows`, and counts its segments."""
+    cdef Job job = (<Job*>context)[0]
+    cdef const Py_ssize_t* starts
+    cdef Py_ssize_t bucket, part, first, n, i, segments
+    cdef int done, bits = job.dealt.position_bits
+    cdef uint64_t* words
+    cdef uint64_t position
+    for bucket in range(start, stop):
+        first = n = 0
+        for part in range(job.dealt.parts):
+            starts = starts_of(&job.dealt, part)
+            first += starts[bucket] - starts[0]
+        words = <uint64_t*>job.groups.rows + first
+        for part in range(job.dealt.parts):
+            starts = starts_of(&job.dealt, part) + bucket
+            memcpy(words + n, job.dealt.words + starts[0], (starts[1] - starts[0]) * sizeof(uint64_t))
+            n += starts[1] - starts[0]
+        # Rows too large to share a word with a position take more than one round.
+        done = 0
+        while done < job.dealt.shift:
+            for i in range(n if done else 0):
+                position = words[i] & ((1ULL << bits) - 1)
+                words[i] = <uint64_t>job.keys[position] >> done << bits | position
+            sort_words(words, <uint64_t*>job.groups.ends + first, n, bits, <Py_ssize_t*>scratch)
+            done += 64 - bits
+        segments = n > 0
+        for i in range(1, n):
+            segments += key_of(&job, bucket, words[i]) != key_of(&job, bucket, words[i - 1])
+        job.shares[bucket + 1] = Share(first + n, segments)
+
+
+cdef void find_segments(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+    """Splits the sorted words into positions, and the ends and targets of their runs."""
+    cdef Job job = (<Job*>context)[0]
+    cdef Groups* groups = &job.groups
+    cdef Py_ssize_t bucket, entry, segment, first, last
+    cdef int64_t key, previous = -1
+    for bucket in range(start, stop):
+        first, last = job.shares[bucket].entry, job.shares[bucket + 1].entry
+        segment = job.shares[bucket].segment - 1
+        for entry in range(first, last):
+            key = key_of(&job, bucket, groups.rows[entry])
+            segment += key != previous
+            previous = key
+            groups.rows[entry] &= (1ULL << job.dealt.position_bits) - 1
+            groups.ends[segment], groups.targets[segment] = entry + 1, key
+        if job.bags:
+            relabel(job.bags, groups.rows + first, groups.weights + first, last - first)
+
+
+cdef int group_by_row(Groups* groups, Py_ssize_t n, Py_ssize_t height, const Bags* bags) except -1:
+    """Makes each row that occurs a segment of its positions, or of their `bags`, in their order.
+
+    `groups.rows` comes with the rows of `n` positions.
+    """
+    cdef Job job
+    cdef Py_ssize_t bucket
+    cdef int bucket_bits = min(max(bit_length(n) - BUCKET_BITS, 0), MOST_BUCKET_BITS)
+    memset(&job, 0, sizeof(job))
+    job.bags, job.keys, groups.rows = bags, groups.rows, NULL
     try:
-        for turn in range(passes):
-            job.words, job.out, job.shift = words[0], spare[0], low + turn * digit_bits
-            run(count_digits, &job, job.parts, cost)
-            total = 0
-            for digit in range(job.buckets):
-                for part in range(job.parts):
-                    count = job.places[part * job.buckets + digit]
-                    job.places[part * job.buckets + digit] = total
-                    total += count
-            run(move_words, &job, job.parts, 2 * cost)
-            words[0], spare[0] = spare[0], words[0]
+        partition(&job.dealt, job.keys, n, height, max(bit_length(max(height - 1, 0)) - bucket_bits, 0))
+        job.shares = <Share*>borrow(job.dealt.buckets + 1, sizeof(Share))
+        groups.rows = <int64_t*>borrow(n + ROWS_PADDING, sizeof(int64_t))
+        groups.ends = <int64_t*>borrow(n, sizeof(int64_t))
+        groups.targets = <int64_t*>borrow(min(n, height), sizeof(int64_t))
+        if bags and bags.weight_of:
+            groups.weights = <double*>borrow(n, sizeof(double))
+        job.groups, job.shares[0] = groups[0], Share(0, 0)
+        run(sort_buckets, &job, job.dealt.buckets, 64.0 * n)
+        for bucket in range(job.dealt.buckets):
+            job.shares[bucket + 1].segment += job.shares[bucket].segment
+        groups.entries, groups.count = job.shares[job.dealt.buckets].entry, job.shares[job.dealt.buckets].segment
+        run(find_segments, &job, job.dealt.buckets, 64.0 * n)
+        memset(groups.rows + groups.entries, 0, ROWS_PADDING * sizeof(int64_t))
     finally:
-        give_back(job.places)
+        free_partition(&job.dealt)
+        give_back(job.shares)
+        give_back(<void*>job.keys)
     return 0

@@ -33,6 +33,7 @@ cdef struct Job:
     Py_ssize_t nbytes
     bint far
     bint stream
+    Py_ssize_t span
 
 
 cdef void take_pieces(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
@@ -45,7 +46,7 @@ cdef void take_pieces(void* context, Py_ssize_t start, Py_ssize_t stop, char* sc
     cdef Fetch fetch
     fetch.out_stride, fetch.out_step = innermost(&job.slices.positions).out, job.repeats.out
     fetch.table_stride, fetch.table_step = job.slices.table_row, job.repeats.source
-    fetch.far, fetch.stream = job.far, job.stream
+    fetch.far, fetch.stream, fetch.span = job.far, job.stream, job.span
     for piece in range(start, stop):
         if piece:
             byte, batch = piece % spans * PIECE, piece // spans
@@ -86,7 +87,7 @@ cdef int take_rows(const View* out, const View* table, int axis, Index* index, c
     job.positions = count(&job.slices.positions)
     if columns.out == columns.source == size:
         job.nbytes, job.repeats = columns.size * size, pop(&job.slices.batch)
-        job.position_step = min(job.positions, MOST_POSITIONS)
+        job.position_step = min(job.positions, PIECE if rows else MOST_POSITIONS)
         if job.position_step * job.nbytes > PIECE:
             job.position_step = max(1, PIECE // job.nbytes)
         job.repeat_step = 1 if job.repeats.size == 1 else max(1, PIECE // (job.position_step * job.nbytes))
@@ -94,7 +95,9 @@ cdef int take_rows(const View* out, const View* table, int axis, Index* index, c
         # Strided rows are copied one column at a time, in blocks that stay in the cache.
         job.nbytes, job.repeats = size, columns
         job.position_step, job.repeat_step = 128, max(16, 128 // size)
-    job.far = <double>table.shape[axis] * magnitude(job.slices.table_row) >= FAR
+    cdef double span = <double>table.shape[axis] * magnitude(job.slices.table_row)
+    job.far = span >= FAR
+    job.span = <Py_ssize_t>span if span <= 64 * job.position_step and span * job.repeats.size >= FAR else 0
     job.stream = nbytes + min(nbytes, elements(table) * <double>size) >= STREAM
     run(
         take_pieces,

@@ -89,7 +89,7 @@ cdef void weave_band(const Job* job, Weave* band) noexcept nogil:
     if is_element_size(job.width):
         (tile_loops.interleave if job.joining else tile_loops.deinterleave)(band)
         return
-    fetch = Fetch(NULL, job.width, 0, NULL, job.width, 0, NULL, band.length, 1, job.width, False, False, False)
+    fetch = Fetch(NULL, job.width, 0, NULL, job.width, 0, NULL, band.length, 1, job.width, False, False, False, 0)
     for k in range(band.count):
         if job.joining:
             fetch.out, fetch.out_stride, fetch.table = band.woven + k * job.width, band.stride, band.lines[k]

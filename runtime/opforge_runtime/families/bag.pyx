@@ -1,10 +1,11 @@
 """The `bag` family: sums of groups of a table's rows."""
 
-from opforge_runtime.core.memory cimport FILLS, give_back
+from opforge_runtime.core.memory cimport FILLS
 from opforge_runtime.core.output cimport deliver, result
 from opforge_runtime.core.sizes cimport Call, append
 from opforge_runtime.core.view cimport View, elements, start_view
-from opforge_runtime.cpu.groups cimport Bags, Groups, free_groups, group_by_bag, start_groups
+from opforge_runtime.cpu.bags cimport Bags, free_bags, group_by_bag, start_bags
+from opforge_runtime.cpu.groups cimport Groups, free_groups, start_groups
 from opforge_runtime.cpu.index cimport Index, resolve_all
 from opforge_runtime.cpu.segments cimport sum_segments
 from opforge_runtime.families.indexed cimport Indexed
@@ -20,7 +21,7 @@ cdef class Family(Indexed):
     cdef object call(self, Call* call):
         cdef View table, positions, weights, out
         cdef Index index
-        cdef Bags bags = Bags(0, 0, NULL, NULL, False)
+        cdef Bags bags
         cdef Groups groups
         cdef bint zeroed
         keep_table = self.array(call, self.table, &table)
@@ -28,6 +29,7 @@ cdef class Family(Indexed):
         self.require_rank(call, self.table, &table, 2)
         index.view = &positions
         self.read_bounds(call, &index, table.shape[0])
+        start_bags(&bags)
         start_groups(&groups)
         try:
             keep_weights = self.read_bags(call, &bags, &positions, &weights, self.table, &table)
@@ -45,5 +47,5 @@ cdef class Family(Indexed):
                 sum_segments(&out, &table, 0, &groups, bags.mean, False)
             return deliver(self, call, array, &out)
         finally:
-            give_back(bags.ends)
+            free_bags(&bags)
             free_groups(&groups)

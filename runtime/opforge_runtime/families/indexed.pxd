@@ -1,7 +1,7 @@
 from opforge_runtime.core.driver cimport Driver
 from opforge_runtime.core.sizes cimport Call
 from opforge_runtime.core.view cimport View
-from opforge_runtime.cpu.groups cimport Bags
+from opforge_runtime.cpu.bags cimport Bags
 from opforge_runtime.cpu.index cimport Index
 
 cdef class Indexed(Driver):

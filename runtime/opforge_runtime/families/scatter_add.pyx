@@ -5,14 +5,17 @@ from libc.string cimport memcpy, memset
 
 from opforge_runtime.core.driver cimport ABSENT, argument
 from opforge_runtime.core.memory cimport FILLS, ZEROS_HELP, ZEROS_SPARSE, Use, borrow, give_back
-from opforge_runtime.core.output cimport deliver, fresh, result
+from opforge_runtime.core.output cimport deliver, fresh, has_out, result
 from opforge_runtime.core.sizes cimport *
 from opforge_runtime.core.view cimport View, elements, product, start_view
-from opforge_runtime.cpu.groups cimport Bags, Groups, free_groups, group_by_row, start_groups
+from opforge_runtime.cpu.bags cimport Bags, free_bags, label_positions, start_bags
+from opforge_runtime.cpu.buckets cimport sum_in_buckets
+from opforge_runtime.cpu.groups cimport Groups, free_groups, start_groups
 from opforge_runtime.cpu.index cimport Index, resolve_all
-from opforge_runtime.cpu.scatter cimport scatter_to_totals, suits_totals
 from opforge_runtime.cpu.segments cimport sum_segments
+from opforge_runtime.cpu.sort cimport group_by_row
 from opforge_runtime.cpu.take cimport take_rows
+from opforge_runtime.cpu.totals cimport scatter_to_totals, suits_totals
 from opforge_runtime.families.indexed cimport Indexed
 
 from opforge_runtime.results import SparseRows
@@ -43,10 +46,11 @@ cdef class Family(Indexed):
     cdef object call(self, Call* call):
         cdef Scatter job
         cdef View weights
-        cdef Bags bags = Bags(0, 0, NULL, NULL, False)
+        cdef Bags bags
         keep_source = self.array(call, self.source, &job.source)
         keep_index = self.index_array(call, self.index, &job.positions)
         job.index.view, job.bags = &job.positions, NULL if self.mode == ABSENT else &bags
+        start_bags(&bags)
         start_groups(&job.groups)
         try:
             if job.bags:
@@ -55,7 +59,7 @@ cdef class Family(Indexed):
             self.read_bounds(call, &job.index, job.table.shape[job.axis])
             return self.sparse_result(call, &job) if self.sparse else self.dense_result(call, &job)
         finally:
-            give_back(bags.ends)
+            free_bags(&bags)
             free_groups(&job.groups)
 
     cdef int table_shape(self, Call* call, Scatter* job) except -1:
@@ -92,18 +96,27 @@ cdef class Family(Indexed):
     cdef int resolve(self, Call* call, Scatter* job) except -1:
         if not call.symbols:
             job.groups.rows = resolve_all(&job.index)
-        return self.check_index(call, &job.index)
+        self.check_index(call, &job.index)
+        if job.bags and not call.symbols:
+            label_positions(job.bags, job.groups.rows, elements(&job.positions))
+        return 0
 
     cdef object dense_result(self, Call* call, Scatter* job):
         cdef bint zeroed
         cdef Use use = FILLS if call.symbols else zeros_wanted(job)
         array = result(self, call, &job.table, &job.source, use, &zeroed)
-        self.resolve(call, job)
+        cdef bint direct = use == FILLS and not call.symbols and elements(&job.table)
+        # Rows that are used once are best resolved on the way, if a late error spoils no `out`.
+        if not direct or has_out(self, call) or product(job.table.shape, job.axis) > 1:
+            self.resolve(call, job)
         if call.symbols:
             return array
-        if use == FILLS:
-            scatter_to_totals(&job.table, &job.source, job.axis, job.groups.rows)
-        elif elements(&job.table):
+        if direct:
+            scatter_to_totals(&job.table, &job.source, job.axis, &job.index, job.groups.rows)
+            self.check_index(call, &job.index)
+        elif elements(&job.table) and not sum_in_buckets(
+            &job.table, &job.source, job.axis, job.groups.rows, elements(&job.positions), job.bags
+        ):
             group(job)
             sum_segments(&job.table, &job.source, job.axis, &job.groups, False, zeroed)
         return deliver(self, call, array, &job.table)
@@ -120,7 +133,7 @@ cdef class Family(Indexed):
             count = symbolic(call, "span", 0 if skips else minimum(call, count, 1), count)
         elif zeros_wanted(job) == FILLS:
             direct, keep_table = True, fresh(self, call, &job.table)
-            scatter_to_totals(&job.table, &job.source, 0, job.groups.rows)
+            scatter_to_totals(&job.table, &job.source, 0, &job.index, job.groups.rows)
             count = list_rows(&job.groups, elements(&job.positions), height)
         else:
             count = group(job)
@@ -153,7 +166,7 @@ cdef Use zeros_wanted(const Scatter* job) noexcept:
 
 
 cdef Py_ssize_t group(Scatter* job) except -1:
-    group_by_row(&job.groups, elements(&job.positions), job.index.found, job.table.shape[job.axis], job.bags)
+    group_by_row(&job.groups, elements(&job.positions), job.table.shape[job.axis], job.bags)
     return job.groups.count
 
 

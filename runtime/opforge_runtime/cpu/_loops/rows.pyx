@@ -83,32 +83,57 @@ cdef int resolve(
     return resolve_typed[uint8_t](0, rows, index, n, bounds[0])
 
 
-cdef inline void stream_bytes(char* out, const char* source, Py_ssize_t nbytes, int advances) noexcept nogil:
-    """Copies 32 bytes or more past the cache. Unless it `advances`, `source` repeats every 16."""
-    cdef Py_ssize_t done = -<size_t>out & 15
-    cdef Py_ssize_t mask = -1 if advances else 15
-    if done:
+cdef inline void stream_bytes(
+    char* out, const char* source, Py_ssize_t nbytes, bint advances, bint adjoins
+) noexcept nogil:
+    """Copies past the cache. Unless it `advances`, `source` repeats every 16 bytes.
+
+    A line that is written both ways is very slow. So the ends go through the cache, unless this
+    `adjoins` other such copies, and they can all be streamed.
+    """
+    cdef Py_ssize_t mask = -1 if advances else 15, done = 0, end = nbytes
+    if not adjoins or (<size_t>out | nbytes) & 15:
+        done = min(nbytes, <Py_ssize_t>(-<size_t>out & 63))
+        end = done + (nbytes - done & ~63)
         memcpy(out, source, done)
-    if <size_t>(out + done) & 16:
-        stream_16(out + done, source + (done & mask))
-        done += 16
-    while done + 32 <= nbytes:
+        memcpy(out + end, source + (end & mask), nbytes - end)
+    elif <size_t>out & 16:
+        stream_16(out, source)
+        done = 16
+    while done + 32 <= end:
         stream_32(out + done, source + (done & mask))
         done += 32
-    if done + 16 <= nbytes:
+    if done < end:
         stream_16(out + done, source + (done & mask))
-        done += 16
-    if done < nbytes:
-        memcpy(out + done, source + (done & mask), nbytes - done)
 
 
-cdef inline void fetch_short(Fetch job, Py_ssize_t nbytes, int piece) noexcept nogil:
+cdef inline void fetch_packed(Fetch job, int size) noexcept nogil:
+    """Single elements from one run into another. Meanwhile it asks for the next repeat's run."""
+    cdef Py_ssize_t repeat, i, k, asked
+    cdef Py_ssize_t pace = (job.span * 16 + job.count - 1) // job.count
+    cdef Out out
+    for repeat in range(job.repeats):
+        out, asked = job.out, 0
+        for i in range(0, job.count - 15, 16):
+            while asked < (i + 16) // 16 * pace:
+                prefetch(job.table + job.table_step + asked)
+                asked += 64
+            for k in range(16):
+                memcpy(out + (i + k) * size, job.table + job.rows[i + k] * size, size)
+        for i in range(job.count & ~15, job.count):
+            memcpy(out + i * size, job.table + job.rows[i] * size, size)
+        job.out += job.out_step
+        job.table += job.table_step
+
+
+cdef inline void fetch_short(Fetch job, Py_ssize_t nbytes, int piece, bint exact) noexcept nogil:
     """Rows of up to two `piece`s, which is a constant: one move from each end."""
-    cdef Py_ssize_t repeat, i, ahead = 0
+    cdef Py_ssize_t repeat, i, ahead = min(job.count, MOST_ROWS_AHEAD) if job.far else 0
     cdef const char* source
     cdef char* out
-    if job.far and job.rows:
-        ahead = min(job.count, MOST_ROWS_AHEAD)
+    if exact and job.rows and not (job.holes or job.far) and job.out_stride == job.table_stride == piece:
+        fetch_packed(job, piece)
+        return
     for repeat in range(job.repeats):
         out = job.out
         if not job.rows:
@@ -116,7 +141,8 @@ cdef inline void fetch_short(Fetch job, Py_ssize_t nbytes, int piece) noexcept n
                 move(out + i * job.out_stride, job.table + i * job.table_stride, nbytes, piece)
         elif job.holes or job.far:
             for i in range(job.count):
-                prefetch_bytes(job.table + job.rows[min(i + ahead, job.count - 1)] * job.table_stride, nbytes)
+                source = job.table + job.rows[min(i + ahead, job.count - 1)] * job.table_stride
+                prefetch_bytes(source, nbytes if piece > 8 else 1)
                 source = <const char*>ZEROS if job.rows[i] < 0 else job.table + job.rows[i] * job.table_stride
                 move(out + i * job.out_stride, source, nbytes, piece)
         else:
@@ -155,7 +181,7 @@ cdef void fetch_long(Fetch job) noexcept nogil:
             if job.holes and row < 0:
                 fill(out, nbytes, ZEROS, job.stream)
             elif job.stream:
-                stream_bytes(out, source, nbytes, True)
+                stream_bytes(out, source, nbytes, True, job.out_stride == nbytes)
             else:
                 # After the first move, the stores are aligned.
                 move_32(out, source)
@@ -168,30 +194,30 @@ cdef void fetch_long(Fetch job) noexcept nogil:
 
 cdef void fetch(const Fetch* job) noexcept nogil:
     cdef Py_ssize_t nbytes = job.nbytes
-    if nbytes > 128:
+    if nbytes > 128 or (job.stream and nbytes >= 32 and not nbytes & 15 and job.out_stride == nbytes):
         fetch_long(job[0])
     elif nbytes == 1:
-        fetch_short(job[0], 1, 1)
+        fetch_short(job[0], 1, 1, True)
     elif nbytes == 2:
-        fetch_short(job[0], 2, 2)
+        fetch_short(job[0], 2, 2, True)
     elif nbytes == 4:
-        fetch_short(job[0], 4, 4)
+        fetch_short(job[0], 4, 4, True)
     elif nbytes == 8:
-        fetch_short(job[0], 8, 8)
+        fetch_short(job[0], 8, 8, True)
     elif nbytes == 16:
-        fetch_short(job[0], 16, 16)
+        fetch_short(job[0], 16, 16, True)
     elif nbytes < 4:
-        fetch_short(job[0], nbytes, 2)
+        fetch_short(job[0], nbytes, 2, False)
     elif nbytes < 8:
-        fetch_short(job[0], nbytes, 4)
+        fetch_short(job[0], nbytes, 4, False)
     elif nbytes < 16:
-        fetch_short(job[0], nbytes, 8)
+        fetch_short(job[0], nbytes, 8, False)
     elif nbytes <= 32:
-        fetch_short(job[0], nbytes, 16)
+        fetch_short(job[0], nbytes, 16, False)
     elif nbytes <= 64:
-        fetch_short(job[0], nbytes, 32)
+        fetch_short(job[0], nbytes, 32, False)
     else:
-        fetch_short(job[0], nbytes, 64)
+        fetch_short(job[0], nbytes, 64, False)
 
 
 cdef void fill(char* out, Py_ssize_t nbytes, const char* pattern, bint past_cache) noexcept nogil:
@@ -200,7 +226,7 @@ cdef void fill(char* out, Py_ssize_t nbytes, const char* pattern, bint past_cach
     if nbytes < 32:
         memcpy(out, pattern, nbytes)
     elif past_cache:
-        stream_bytes(out, pattern, nbytes, False)
+        stream_bytes(out, pattern, nbytes, False, True)
     else:
         move_32(out, pattern)
         move_32(aligned, pattern + (-<size_t>out & 15))

@@ -13,7 +13,8 @@ cdef extern from * nogil:
     int log2 "__builtin_ctz"(unsigned int)
 
 cdef enum:
-    CACHE_LINE = 64
+    # As many lines as a cache set has ways, since a large power of two may lie between them.
+    BAND = 8
 
 
 cdef inline void shuffle(Vector* vectors, int ways, int rounds, int size) noexcept nogil:
@@ -49,15 +50,20 @@ cdef inline void weave_singly(Weave job, Py_ssize_t start, int size, bint weavin
 
 
 cdef inline void weave_squares(Weave job, int size, bint weaving) noexcept nogil:
-    """Transposes squares of one vector's side. The last ones reach back over their neighbours."""
-    cdef int k, side = 16 // size
-    cdef Py_ssize_t band, i, j, row, line, width = CACHE_LINE // size
+    """Transposes squares of one vector's side. The last ones reach back over their neighbours.
+
+    It runs along a band of lines at a time, and meanwhile asks for the next band.
+    """
+    cdef int k, side = 16 // size, squares = max(1, BAND // side), width = squares * side
+    cdef Py_ssize_t band, i, j, row, square
     cdef Vector vectors[16]
     for band in range((job.count + width - 1) // width):
         for row in range((job.length + side - 1) // side):
             i = min(row * side, job.length - side)
-            for line in range(band * 4, min(band * 4 + 4, (job.count + side - 1) // side)):
-                j = min(line * side, job.count - side)
+            for k in range(width // 4):
+                prefetch(job.lines[min((band + 1) * width + (row & 3) * (width // 4) + k, job.count - 1)] + i * size)
+            for square in range(squares):
+                j = min(band * width + square * side, job.count - side)
                 for k in range(side):
                     vectors[k] = load(
                         job.lines[j + k] + i * size if weaving
@@ -155,14 +161,14 @@ cdef void deinterleave(const Weave* job) noexcept nogil:
 
 cdef void transpose(Plane job, bint weaving) noexcept nogil:
     """A plane whose lines are the source's columns if `weaving`, else the result's rows."""
-    cdef char* lines[64]
+    cdef char* lines[256]
     cdef Py_ssize_t first, j, count = job.columns if weaving else job.rows
     cdef Weave band = Weave(NULL, job.out_row, &lines[0], 0, job.rows, job.size)
     if not weaving:
         band.stride, band.length = job.source_column, job.columns
-    for first in range(0, count, 64):
+    for first in range(0, count, 256):
         # A last band that is too narrow for a square reaches back.
-        band.count = min(count, max(16, min(count - first, 64)))
+        band.count = min(count, max(16, min(count - first, 256)))
         first = min(first, count - band.count)
         for j in range(band.count):
             lines[j] = (

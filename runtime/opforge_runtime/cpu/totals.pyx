@@ -12,6 +12,7 @@ from opforge_runtime.core.pool cimport SCRATCH, run, threads_for
 from opforge_runtime.core.view cimport divide_up, elements, product
 from opforge_runtime.cpu.axes cimport Axis, count, innermost, locate, pop
 from opforge_runtime.cpu.copy cimport copy_2d, copy_block, swap_bytes
+from opforge_runtime.cpu.index cimport resolve_range
 from opforge_runtime.cpu.slices cimport Slices, split
 
 cdef enum:
@@ -19,15 +20,18 @@ cdef enum:
     HALF = SCRATCH // 2
     # The bytes of totals that are finished at a time.
     BLOCK = 16 << 10
-    NARROW_ROW = 32
+    NARROW_ROW = 16
     FEW_CELLS = 2048
     MOST_PARTS = 16
+    POSITIONS = 2048
 
 cdef struct Job:
     Slices slices
     const DType* dtype
     const char* source
     char* out
+    Index* index
+    # All rows, or NULL if each part resolves its own.
     const int64_t* rows
     bint swapped
     Py_ssize_t positions
@@ -55,22 +59,40 @@ cdef bint suits_totals(Py_ssize_t height, Py_ssize_t width, Py_ssize_t size, Py_
     return width * size <= NARROW_ROW and height <= 8.0 * n and cells <= max(HALF // 16, 4.0 * n)
 
 
+cdef inline Py_ssize_t padded(Py_ssize_t nbytes) noexcept nogil:
+    return nbytes + 63 & ~63
+
+
+cdef inline Py_ssize_t part_size(const Job* job) noexcept nogil:
+    """A row for holes, and a table, in whole cache lines."""
+    return padded(job.row_size) + padded(job.height * job.row_size)
+
+
 cdef void add_range(
     const Job* job, char* totals, const char* source, Py_ssize_t start, Py_ssize_t stop, char* spare
 ) noexcept nogil:
     cdef Axis place, columns = job.slices.columns
     cdef Py_ssize_t n, size = job.dtype.size, stride = innermost(&job.slices.positions).source
+    cdef Py_ssize_t nbytes = columns.size * size
+    cdef int64_t* resolved = <int64_t*>(spare + HALF // 2)
+    cdef const int64_t* rows = resolved
+    cdef bint staged = job.swapped or columns.source != size
     while start < stop:
         place = locate(&job.slices.positions, start)
-        n = min(place.size, stop - start)
-        if job.swapped or columns.source != size:
-            n = min(n, max(1, BLOCK // (columns.size * size)))
-            copy_2d(spare, columns.size * size, size, source + place.source, stride, columns.source, n, columns.size, size)
+        n = min(place.size, stop - start, POSITIONS)
+        if staged:
+            n = min(n, max(1, BLOCK // nbytes))
+        if job.rows:
+            rows = job.rows + start
+        else:
+            resolve_range(job.index, resolved, start, n, spare)
+        if staged:
+            copy_2d(spare, nbytes, size, source + place.source, stride, columns.source, n, columns.size, size)
             if job.swapped:
                 swap_bytes(spare, n * columns.size, job.dtype)
-            job.dtype.sums.scatter(totals, spare, columns.size * size, job.rows + start, n, job.lanes)
+            job.dtype.sums.scatter(totals, spare, nbytes, rows, n, job.lanes)
         else:
-            job.dtype.sums.scatter(totals, source + place.source, stride, job.rows + start, n, job.lanes)
+            job.dtype.sums.scatter(totals, source + place.source, stride, rows, n, job.lanes)
         start += n
 
 
@@ -94,23 +116,24 @@ cdef void sum_small_tables(void* context, Py_ssize_t start, Py_ssize_t stop, cha
     cdef const Job* job = <const Job*>context
     cdef Py_ssize_t table_size = job.height * job.row_size
     cdef Py_ssize_t item, first, repeat, n, steps = divide_up(job.repeats.size, job.repeat_step)
+    cdef char* totals = scratch + padded(job.row_size)
     cdef Axis base
     for item in range(start, stop):
         base, first = locate(&job.slices.batch, item // steps), item % steps * job.repeat_step
         n = min(job.repeat_step, job.repeats.size - first)
-        memset(scratch, 0, n * table_size)
-        for repeat in range(n):
+        # A table's holes go to the last row of the one before it, which is zeroed only afterwards.
+        for repeat in range(n - 1, -1, -1):
+            memset(totals + repeat * table_size, 0, table_size)
             add_range(
-                job, scratch + repeat * table_size,
+                job, totals + repeat * table_size,
                 job.source + base.source + (first + repeat) * job.repeats.source,
                 0, job.positions, scratch + HALF,
             )
-        finish(job, job.out + base.out + first * job.repeats.out, scratch, n, job.height, scratch + HALF)
+        finish(job, job.out + base.out + first * job.repeats.out, totals, n, job.height, scratch + HALF)
 
 
 cdef inline char* totals_of(const Job* job, Py_ssize_t item) noexcept nogil:
-    """Parts lie a whole number of cache lines apart."""
-    return job.totals + item * (job.height * job.row_size + 63 & ~63)
+    return job.totals + item * part_size(job) + padded(job.row_size)
 
 
 cdef void sum_parts(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
@@ -142,34 +165,37 @@ cdef void merge_parts(void* context, Py_ssize_t start, Py_ssize_t stop, char* sc
         )
 
 
-cdef int scatter_to_totals(const View* out, const View* source, int axis, const int64_t* rows) except -1:
-    """Fills `out` with zeros, plus each slice of `source` at its row along `axis`."""
+cdef int scatter_to_totals(const View* out, const View* source, int axis, Index* index, const int64_t* rows) except -1:
+    """Fills `out` with zeros, plus each slice of `source` at its row along `axis`.
+
+    Without `rows`, it leaves `index.found` to be looked at.
+    """
     cdef Job job
     cdef const SumLoops* loops = out.dtype.sums
     if not elements(out):
         return 0
     split(&job.slices, out, source, axis, False)
     job.dtype, job.source, job.out, job.rows, job.swapped = out.dtype, source.data, out.data, rows, source.swapped
-    job.positions, job.height = count(&job.slices.positions), out.shape[axis]
+    job.index, job.positions, job.height = index, count(&job.slices.positions), out.shape[axis]
     job.lanes = job.slices.columns.size * out.dtype.size // loops.lane_size
     job.row_size, job.repeats = job.lanes * loops.total_size, Axis(1, 0, 0)
     job.parts = 1
     # Powers of two divide evenly among most thread counts.
     while (
         2 * job.parts * product(out.shape, axis) <= MOST_PARTS
-        and 2 * job.parts * max(8192, job.height * product(out.shape + axis + 1, out.ndim - axis - 1)) <= job.positions
+        and 2 * job.parts * max(4096, 4 * job.height * product(out.shape + axis + 1, out.ndim - axis - 1)) <= job.positions
     ):
         job.parts *= 2
     cdef Py_ssize_t batches = count(&job.slices.batch), table_size = job.height * job.row_size
     cdef double merge_cost = <double>job.parts * table_size
     cdef double cost = job.positions * (24.0 + job.row_size) + merge_cost
-    if job.parts == 1 and table_size <= HALF:
+    if job.parts == 1 and part_size(&job) <= HALF:
         job.repeats, job.repeat_step = pop(&job.slices.batch), max(1, <Py_ssize_t>(BLOCK / cost))
         return run(
             sum_small_tables, &job, count(&job.slices.batch) * divide_up(job.repeats.size, job.repeat_step), batches * cost
         )
     cdef Py_ssize_t n, flight = min(batches, threads_for(batches * cost))
-    job.totals = <char*>borrow(flight * job.parts, table_size + 64)
+    job.totals = <char*>borrow(flight * job.parts, part_size(&job))
     try:
         job.first_batch = 0
         while job.first_batch < batches:

@@ -35,7 +35,7 @@ cdef struct Segments:
     Py_ssize_t lanes
     const int64_t* rows
     const double* weights
-    # How many entries ahead to prefetch. `rows` must be readable that far past the last entry.
+    # How many entries ahead to prefetch, or 0. `rows` is readable that far past the last entry.
     Py_ssize_t ahead
     Py_ssize_t first
     const int64_t* ends
@@ -59,11 +59,18 @@ cdef struct Additions:
     Py_ssize_t lanes
     const int64_t* rows
     const double* weights
+    # How many entries ahead to prefetch, or 0.
     Py_ssize_t ahead
     const int64_t* targets
     char* sums
     # The terms in each row's block. The bits above SUM_BLOCK's are the caller's.
     uint16_t* counts
+
+# Adds row `i` of `source` to row `rows[i]` of `table`, which has a row -1 for holes.
+ctypedef void (*ScatterLoop)(
+    char* table, const char* source, Py_ssize_t stride, const int64_t* rows, Py_ssize_t n,
+    Py_ssize_t lanes,
+) noexcept nogil
 
 ctypedef void (*LaneLoop)(char* out, const char* source, Py_ssize_t n) noexcept nogil
 
@@ -75,16 +82,14 @@ cdef struct SumLoops:
     void (*segments)(const Segments* job) noexcept nogil
     # Stops at `last`, or at the first entry whose row has a full block, and returns where.
     Py_ssize_t (*add)(const Additions* job, Py_ssize_t first, Py_ssize_t last) noexcept nogil
-    # Adds row `i` of `source` to row `rows[i]` of `totals`, which has a row -1 for holes.
-    void (*scatter)(
-        char* totals, const char* source, Py_ssize_t stride, const int64_t* rows, Py_ssize_t n,
-        Py_ssize_t lanes,
-    ) noexcept nogil
+    # Into a table of totals, and one of unrounded sums.
+    ScatterLoop scatter_totals
+    ScatterLoop scatter_sums
     # Adds unrounded sums to totals.
     LaneLoop accumulate
     # Adds totals to totals.
     LaneLoop merge
     # Rounds totals to the dtype.
     LaneLoop finish
-    # Rounds unrounded sums to the dtype, if that is not its own compute type.
+    # Rounds unrounded sums to the dtype.
     LaneLoop narrow

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from opforge_codegen.dtypes import DType
+from opforge_codegen.dtypes import BOOL, DType, of_size
 from opforge_codegen.language.ir import COMPARISONS, Loop, Node, Operand
 
 _INFIX = {
@@ -51,6 +51,9 @@ class Listing:
     steps: tuple[Step, ...]
     #: Each place to store in, and its value.
     stores: tuple[tuple[str, str], ...]
+    #: The bool outputs that are first stored as flags of `flag`, as wide as the loop's lanes.
+    packed: tuple[Operand, ...]
+    flag: DType
 
 
 def listing(loop: Loop) -> Listing:
@@ -69,12 +72,16 @@ def listing(loop: Loop) -> Listing:
             step = Step(labels.get(node, f"t{len(setup + steps)}"), node.dtype, _bare(text[node]))
             (setup if node.op == "attribute" else steps).append(step)
             text[node] = step.name
+    flag = of_size("signed", max(node.dtype.size for node in nodes))
+    packed = tuple(x for x in loop.outputs if x.dtype == BOOL and flag.size >= 4 and not loop.reduces)
     stores = tuple(
-        (_element(output, "i", position), _bare(text[part]))
+        (f"{output.name}__flags[step]", f"-(<{flag}_t>{text[part]})")
+        if output in packed
+        else (_element(output, "i", position), _bare(text[part]))
         for output, parts in zip(loop.outputs, loop.results, strict=True)
         for position, part in enumerate(parts)
     )
-    return Listing(loop, tuple(setup), tuple(steps), stores)
+    return Listing(loop, tuple(setup), tuple(steps), stores, packed, flag)
 
 
 def expression(node: Node, operand: str) -> str:

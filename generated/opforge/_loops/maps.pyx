@@ -157,11 +157,13 @@ cdef inline bint less_than__int32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int32_t x_, y_
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ < y_
+        out__0__flags[step] = -(<int32_t>(x_ < y_))
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -202,11 +204,13 @@ cdef inline bint less_than__int64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int64_t x_, y_
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ < y_
+        out__0__flags[step] = -(<int64_t>(x_ < y_))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -337,11 +341,13 @@ cdef inline bint less_than__uint32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint32_t x_, y_
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ < y_
+        out__0__flags[step] = -(<int32_t>(x_ < y_))
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -382,11 +388,13 @@ cdef inline bint less_than__uint64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint64_t x_, y_
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ < y_
+        out__0__flags[step] = -(<int64_t>(x_ < y_))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -535,11 +543,13 @@ cdef inline bint less_than__float32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float32_t x_, y_
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ < y_
+        out__0__flags[step] = -(<int32_t>(x_ < y_))
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -580,11 +590,13 @@ cdef inline bint less_than__float64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float64_t x_, y_
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ < y_
+        out__0__flags[step] = -(<int64_t>(x_ < y_))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -626,6 +638,7 @@ cdef inline bint less_than__complex64__elements(
     cdef Py_ssize_t step, i
     cdef bool_t before_, t5
     cdef float32_t x__0, x__1, y__0, y__1
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -634,7 +647,8 @@ cdef inline bint less_than__complex64__elements(
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         before_ = (x__0 < y__0) | ((x__0 == y__0) & (x__1 < y__1))
         t5 = (before_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
-        out__0__data[i] = t5
+        out__0__flags[step] = -(<int32_t>t5)
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -676,6 +690,7 @@ cdef inline bint less_than__complex128__elements(
     cdef Py_ssize_t step, i
     cdef bool_t before_, t5
     cdef float64_t x__0, x__1, y__0, y__1
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -684,7 +699,8 @@ cdef inline bint less_than__complex128__elements(
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         before_ = (x__0 < y__0) | ((x__0 == y__0) & (x__1 < y__1))
         t5 = (before_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
-        out__0__data[i] = t5
+        out__0__flags[step] = -(<int64_t>t5)
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -726,6 +742,7 @@ cdef inline bint less_than__wide_integer__elements(
     cdef Py_ssize_t step, i
     cdef bool_t t4
     cdef int64_t x__0, x__1, y__0, y__1
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -733,7 +750,8 @@ cdef inline bint less_than__wide_integer__elements(
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         t4 = (x__0 < y__0) | ((x__0 == y__0) & ((<uint64_t>x__1) < (<uint64_t>y__1)))
-        out__0__data[i] = t4
+        out__0__flags[step] = -(<int64_t>t4)
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -911,11 +929,13 @@ cdef inline bint less_equal__int32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int32_t x_, y_
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ <= y_
+        out__0__flags[step] = -(<int32_t>(x_ <= y_))
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -956,11 +976,13 @@ cdef inline bint less_equal__int64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int64_t x_, y_
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ <= y_
+        out__0__flags[step] = -(<int64_t>(x_ <= y_))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -1091,11 +1113,13 @@ cdef inline bint less_equal__uint32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint32_t x_, y_
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ <= y_
+        out__0__flags[step] = -(<int32_t>(x_ <= y_))
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -1136,11 +1160,13 @@ cdef inline bint less_equal__uint64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint64_t x_, y_
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ <= y_
+        out__0__flags[step] = -(<int64_t>(x_ <= y_))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -1289,11 +1315,13 @@ cdef inline bint less_equal__float32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float32_t x_, y_
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ <= y_
+        out__0__flags[step] = -(<int32_t>(x_ <= y_))
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -1334,11 +1362,13 @@ cdef inline bint less_equal__float64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float64_t x_, y_
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ <= y_
+        out__0__flags[step] = -(<int64_t>(x_ <= y_))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -1380,6 +1410,7 @@ cdef inline bint less_equal__complex64__elements(
     cdef Py_ssize_t step, i
     cdef bool_t before_, t5
     cdef float32_t x__0, x__1, y__0, y__1
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -1388,7 +1419,8 @@ cdef inline bint less_equal__complex64__elements(
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         before_ = (x__0 < y__0) | ((x__0 == y__0) & (x__1 <= y__1))
         t5 = (before_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
-        out__0__data[i] = t5
+        out__0__flags[step] = -(<int32_t>t5)
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -1430,6 +1462,7 @@ cdef inline bint less_equal__complex128__elements(
     cdef Py_ssize_t step, i
     cdef bool_t before_, t5
     cdef float64_t x__0, x__1, y__0, y__1
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -1438,7 +1471,8 @@ cdef inline bint less_equal__complex128__elements(
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         before_ = (x__0 < y__0) | ((x__0 == y__0) & (x__1 <= y__1))
         t5 = (before_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
-        out__0__data[i] = t5
+        out__0__flags[step] = -(<int64_t>t5)
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -1480,6 +1514,7 @@ cdef inline bint less_equal__wide_integer__elements(
     cdef Py_ssize_t step, i
     cdef bool_t t4
     cdef int64_t x__0, x__1, y__0, y__1
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -1487,7 +1522,8 @@ cdef inline bint less_equal__wide_integer__elements(
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         t4 = (x__0 == y__0) & ((<uint64_t>x__1) <= (<uint64_t>y__1))
-        out__0__data[i] = (x__0 < y__0) | t4
+        out__0__flags[step] = -(<int64_t>((x__0 < y__0) | t4))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -1665,11 +1701,13 @@ cdef inline bint greater_than__int32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int32_t x_, y_
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ > y_
+        out__0__flags[step] = -(<int32_t>(x_ > y_))
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -1710,11 +1748,13 @@ cdef inline bint greater_than__int64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int64_t x_, y_
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ > y_
+        out__0__flags[step] = -(<int64_t>(x_ > y_))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -1845,11 +1885,13 @@ cdef inline bint greater_than__uint32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint32_t x_, y_
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ > y_
+        out__0__flags[step] = -(<int32_t>(x_ > y_))
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -1890,11 +1932,13 @@ cdef inline bint greater_than__uint64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint64_t x_, y_
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ > y_
+        out__0__flags[step] = -(<int64_t>(x_ > y_))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -2043,11 +2087,13 @@ cdef inline bint greater_than__float32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float32_t x_, y_
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ > y_
+        out__0__flags[step] = -(<int32_t>(x_ > y_))
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -2088,11 +2134,13 @@ cdef inline bint greater_than__float64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float64_t x_, y_
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ > y_
+        out__0__flags[step] = -(<int64_t>(x_ > y_))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -2134,6 +2182,7 @@ cdef inline bint greater_than__complex64__elements(
     cdef Py_ssize_t step, i
     cdef bool_t after_, t5
     cdef float32_t x__0, x__1, y__0, y__1
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -2142,7 +2191,8 @@ cdef inline bint greater_than__complex64__elements(
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         after_ = (x__0 > y__0) | ((x__0 == y__0) & (x__1 > y__1))
         t5 = (after_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
-        out__0__data[i] = t5
+        out__0__flags[step] = -(<int32_t>t5)
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -2184,6 +2234,7 @@ cdef inline bint greater_than__complex128__elements(
     cdef Py_ssize_t step, i
     cdef bool_t after_, t5
     cdef float64_t x__0, x__1, y__0, y__1
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -2192,7 +2243,8 @@ cdef inline bint greater_than__complex128__elements(
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         after_ = (x__0 > y__0) | ((x__0 == y__0) & (x__1 > y__1))
         t5 = (after_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
-        out__0__data[i] = t5
+        out__0__flags[step] = -(<int64_t>t5)
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -2234,6 +2286,7 @@ cdef inline bint greater_than__wide_integer__elements(
     cdef Py_ssize_t step, i
     cdef bool_t t4
     cdef int64_t x__0, x__1, y__0, y__1
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -2241,7 +2294,8 @@ cdef inline bint greater_than__wide_integer__elements(
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         t4 = (x__0 > y__0) | ((x__0 == y__0) & ((<uint64_t>x__1) > (<uint64_t>y__1)))
-        out__0__data[i] = t4
+        out__0__flags[step] = -(<int64_t>t4)
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -2419,11 +2473,13 @@ cdef inline bint greater_equal__int32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int32_t x_, y_
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ >= y_
+        out__0__flags[step] = -(<int32_t>(x_ >= y_))
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -2464,11 +2520,13 @@ cdef inline bint greater_equal__int64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int64_t x_, y_
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ >= y_
+        out__0__flags[step] = -(<int64_t>(x_ >= y_))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -2599,11 +2657,13 @@ cdef inline bint greater_equal__uint32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint32_t x_, y_
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ >= y_
+        out__0__flags[step] = -(<int32_t>(x_ >= y_))
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -2644,11 +2704,13 @@ cdef inline bint greater_equal__uint64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint64_t x_, y_
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ >= y_
+        out__0__flags[step] = -(<int64_t>(x_ >= y_))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -2797,11 +2859,13 @@ cdef inline bint greater_equal__float32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float32_t x_, y_
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ >= y_
+        out__0__flags[step] = -(<int32_t>(x_ >= y_))
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -2842,11 +2906,13 @@ cdef inline bint greater_equal__float64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float64_t x_, y_
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ >= y_
+        out__0__flags[step] = -(<int64_t>(x_ >= y_))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -2888,6 +2954,7 @@ cdef inline bint greater_equal__complex64__elements(
     cdef Py_ssize_t step, i
     cdef bool_t after_, t5
     cdef float32_t x__0, x__1, y__0, y__1
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -2896,7 +2963,8 @@ cdef inline bint greater_equal__complex64__elements(
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         after_ = (x__0 > y__0) | ((x__0 == y__0) & (x__1 >= y__1))
         t5 = (after_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
-        out__0__data[i] = t5
+        out__0__flags[step] = -(<int32_t>t5)
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -2938,6 +3006,7 @@ cdef inline bint greater_equal__complex128__elements(
     cdef Py_ssize_t step, i
     cdef bool_t after_, t5
     cdef float64_t x__0, x__1, y__0, y__1
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -2946,7 +3015,8 @@ cdef inline bint greater_equal__complex128__elements(
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         after_ = (x__0 > y__0) | ((x__0 == y__0) & (x__1 >= y__1))
         t5 = (after_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
-        out__0__data[i] = t5
+        out__0__flags[step] = -(<int64_t>t5)
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -2988,6 +3058,7 @@ cdef inline bint greater_equal__wide_integer__elements(
     cdef Py_ssize_t step, i
     cdef bool_t t4
     cdef int64_t x__0, x__1, y__0, y__1
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -2995,7 +3066,8 @@ cdef inline bint greater_equal__wide_integer__elements(
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         t4 = (x__0 == y__0) & ((<uint64_t>x__1) >= (<uint64_t>y__1))
-        out__0__data[i] = (x__0 > y__0) | t4
+        out__0__flags[step] = -(<int64_t>((x__0 > y__0) | t4))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -3173,11 +3245,13 @@ cdef inline bint equal__int32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int32_t x_, y_
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ == y_
+        out__0__flags[step] = -(<int32_t>(x_ == y_))
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -3218,11 +3292,13 @@ cdef inline bint equal__int64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int64_t x_, y_
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ == y_
+        out__0__flags[step] = -(<int64_t>(x_ == y_))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -3353,11 +3429,13 @@ cdef inline bint equal__uint32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint32_t x_, y_
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ == y_
+        out__0__flags[step] = -(<int32_t>(x_ == y_))
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -3398,11 +3476,13 @@ cdef inline bint equal__uint64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint64_t x_, y_
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ == y_
+        out__0__flags[step] = -(<int64_t>(x_ == y_))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -3551,11 +3631,13 @@ cdef inline bint equal__float32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float32_t x_, y_
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ == y_
+        out__0__flags[step] = -(<int32_t>(x_ == y_))
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -3596,11 +3678,13 @@ cdef inline bint equal__float64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float64_t x_, y_
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ == y_
+        out__0__flags[step] = -(<int64_t>(x_ == y_))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -3641,13 +3725,15 @@ cdef inline bint equal__complex64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float32_t x__0, x__1, y__0, y__1
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
         x__1 = x__data[2 * (0 if uniform == 0 else i) + 1]
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
-        out__0__data[i] = (x__0 == y__0) & (x__1 == y__1)
+        out__0__flags[step] = -(<int32_t>((x__0 == y__0) & (x__1 == y__1)))
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -3688,13 +3774,15 @@ cdef inline bint equal__complex128__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float64_t x__0, x__1, y__0, y__1
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
         x__1 = x__data[2 * (0 if uniform == 0 else i) + 1]
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
-        out__0__data[i] = (x__0 == y__0) & (x__1 == y__1)
+        out__0__flags[step] = -(<int64_t>((x__0 == y__0) & (x__1 == y__1)))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -3735,13 +3823,15 @@ cdef inline bint equal__wide_integer__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int64_t x__0, x__1, y__0, y__1
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
         x__1 = x__data[2 * (0 if uniform == 0 else i) + 1]
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
-        out__0__data[i] = (x__0 == y__0) & (x__1 == y__1)
+        out__0__flags[step] = -(<int64_t>((x__0 == y__0) & (x__1 == y__1)))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -3919,11 +4009,13 @@ cdef inline bint not_equal__int32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int32_t x_, y_
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ != y_
+        out__0__flags[step] = -(<int32_t>(x_ != y_))
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -3964,11 +4056,13 @@ cdef inline bint not_equal__int64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int64_t x_, y_
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ != y_
+        out__0__flags[step] = -(<int64_t>(x_ != y_))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -4099,11 +4193,13 @@ cdef inline bint not_equal__uint32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint32_t x_, y_
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ != y_
+        out__0__flags[step] = -(<int32_t>(x_ != y_))
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -4144,11 +4240,13 @@ cdef inline bint not_equal__uint64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint64_t x_, y_
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ != y_
+        out__0__flags[step] = -(<int64_t>(x_ != y_))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -4297,11 +4395,13 @@ cdef inline bint not_equal__float32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float32_t x_, y_
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ != y_
+        out__0__flags[step] = -(<int32_t>(x_ != y_))
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -4342,11 +4442,13 @@ cdef inline bint not_equal__float64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float64_t x_, y_
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ != y_
+        out__0__flags[step] = -(<int64_t>(x_ != y_))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -4387,13 +4489,15 @@ cdef inline bint not_equal__complex64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float32_t x__0, x__1, y__0, y__1
+    cdef int32_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
         x__1 = x__data[2 * (0 if uniform == 0 else i) + 1]
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
-        out__0__data[i] = (x__0 != y__0) | (x__1 != y__1)
+        out__0__flags[step] = -(<int32_t>((x__0 != y__0) | (x__1 != y__1)))
+    pack_flags(out__0__data + start, out__0__flags, 4, n)
     return True
 
 
@@ -4434,13 +4538,15 @@ cdef inline bint not_equal__complex128__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float64_t x__0, x__1, y__0, y__1
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
         x__1 = x__data[2 * (0 if uniform == 0 else i) + 1]
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
-        out__0__data[i] = (x__0 != y__0) | (x__1 != y__1)
+        out__0__flags[step] = -(<int64_t>((x__0 != y__0) | (x__1 != y__1)))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 
@@ -4481,13 +4587,15 @@ cdef inline bint not_equal__wide_integer__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int64_t x__0, x__1, y__0, y__1
+    cdef int64_t out__0__flags[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
         x__1 = x__data[2 * (0 if uniform == 0 else i) + 1]
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
-        out__0__data[i] = (x__0 != y__0) | (x__1 != y__1)
+        out__0__flags[step] = -(<int64_t>((x__0 != y__0) | (x__1 != y__1)))
+    pack_flags(out__0__data + start, out__0__flags, 8, n)
     return True
 
 

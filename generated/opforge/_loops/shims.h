@@ -49,3 +49,61 @@ static inline int opforge_narrow_float16(void* out, const float* source, int n) 
 #endif
     return i;
 }
+
+/* Packs `n` flags, each 0 or -1, into bools, and returns how many it did. For AVX2, compilers mask
+ * and permute after every step, which takes twice the instructions. */
+static inline int opforge_pack_flags(uint8_t* out, const void* flags, int size, int n) {
+    int i = 0;
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    for (const __m256i* in = flags; i + 32 <= n; i += 32, in += size) {
+        __m256i quarter[4], bytes;
+        for (int k = 0; k < 4; k++) {
+            quarter[k] = size == 4 ? _mm256_loadu_si256(in + k)
+                : _mm256_packs_epi32(_mm256_loadu_si256(in + 2 * k), _mm256_loadu_si256(in + 2 * k + 1));
+            /* Otherwise the inputs are read in any order, and the prefetchers lose track. */
+            __asm__ volatile("" : "+x"(quarter[k]));
+        }
+        bytes = _mm256_packs_epi16(
+            _mm256_packs_epi32(quarter[0], quarter[1]), _mm256_packs_epi32(quarter[2], quarter[3]));
+        bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+        if (size == 8)
+            bytes = _mm256_shuffle_epi8(bytes, _mm256_broadcastsi128_si256(
+                _mm_setr_epi8(0, 1, 4, 5, 2, 3, 6, 7, 8, 9, 12, 13, 10, 11, 14, 15)));
+        _mm256_storeu_si256((void*)(out + i), _mm256_abs_epi8(bytes));
+    }
+#endif
+    return i;
+}
+
+#ifdef __AVX512F__
+#define OPFORGE_VECTOR 64
+#elif defined(__AVX__)
+#define OPFORGE_VECTOR 32
+#else
+#define OPFORGE_VECTOR 16
+#endif
+
+/* Runs `statement` on `*a` and `*b`, which lie in `out` and `source`: whole vectors first, then
+ * single lanes. Left to itself, gcc unrolls a short loop first, and then fails to vectorise it. */
+#define OPFORGE_LANES(out, source, n, statement) do { \
+        typedef __typeof__(*(out)) single __attribute__((aligned(1), may_alias)); \
+        typedef __typeof__(*(out)) small __attribute__((vector_size(16), aligned(1), may_alias)); \
+        typedef __typeof__(*(out)) large __attribute__((vector_size(OPFORGE_VECTOR), aligned(1), may_alias)); \
+        int lane_ = 0; \
+        OPFORGE_PIECES(large, out, source, n, statement) \
+        OPFORGE_PIECES(small, out, source, n, statement) \
+        OPFORGE_PIECES(single, out, source, n, statement) \
+    } while (0)
+#define OPFORGE_PIECES(piece, out, source, n, statement) \
+    for (; lane_ + (int)(sizeof(piece) / sizeof(single)) <= (n); lane_ += sizeof(piece) / sizeof(single)) { \
+        piece* a = (piece*)((out) + lane_); \
+        const piece* b __attribute__((unused)) = (const piece*)((const single*)(source) + lane_); \
+        statement; \
+    }
+
+#define opforge_zero_lanes(out, n) OPFORGE_LANES(out, out, n, *a = (__typeof__(*a)){0})
+#define opforge_copy_lanes(out, source, n) OPFORGE_LANES(out, source, n, *a = *b)
+#define opforge_add_lanes(out, source, n) OPFORGE_LANES(out, source, n, *a += *b)
+#define opforge_or_lanes(out, source, n) OPFORGE_LANES(out, source, n, *a |= (__typeof__(*a))(*b != 0) & 1)
+#define opforge_add_scaled_lanes(out, source, factor, n) OPFORGE_LANES(out, source, n, *a += (factor) * *b)
+#define opforge_divide_lanes(out, divisor, n) OPFORGE_LANES(out, out, n, *a /= (divisor))

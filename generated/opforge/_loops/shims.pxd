@@ -12,8 +12,16 @@ cdef extern from "shims.h" nogil:
     float abs_float32 "__builtin_fabsf"(float value)
     double abs_float64 "__builtin_fabs"(double value)
     void prefetch "opforge_prefetch"(const void* address)
+    # Macros over `n` lanes of the type that `out` points to, for a constant `n`.
+    void zero_lanes "opforge_zero_lanes"(...)
+    void copy_lanes "opforge_copy_lanes"(...)
+    void add_lanes "opforge_add_lanes"(...)
+    void or_lanes "opforge_or_lanes"(...)
+    void add_scaled_lanes "opforge_add_scaled_lanes"(...)
+    void divide_lanes "opforge_divide_lanes"(...)
     # Each returns how many of the first `n` it converted: none without the instructions for it.
     int widen_float16_natively "opforge_widen_float16"(float* out, const void* source, int n)
+    int pack_flags_natively "opforge_pack_flags"(c.uint8_t* out, const void* flags, int size, int n)
     int narrow_float16_natively "opforge_narrow_float16"(void* out, const float* source, int n)
 
 
@@ -22,6 +30,13 @@ cdef inline void prefetch_bytes(const char* start, Py_ssize_t size) noexcept nog
     for line in range((size + 63) >> 6):
         prefetch(start + 64 * line)
     prefetch(start + size - 1)
+
+
+cdef inline void pack_flags(c.uint8_t* out, const void* flags, int size, int n) noexcept nogil:
+    """Turns flags of 4 or 8 bytes, each 0 or -1, into bools."""
+    cdef int i
+    for i in range(pack_flags_natively(out, flags, size, n), n):
+        out[i] = ((<const c.int32_t*>flags)[i] if size == 4 else (<const c.int64_t*>flags)[i]) & 1
 
 
 cdef inline float widen_bfloat16(c.uint16_t half) noexcept nogil:

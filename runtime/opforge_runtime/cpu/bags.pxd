@@ -11,20 +11,24 @@ cdef struct Bags:
     # One for each position, or NULL.
     const View* weights
     bint mean
-    # For a gradient, each position's bag, and its factor if there are any.
-    int64_t* bag_of
-    double* weight_of
+    # For a gradient: `weights` as numbers, or with `mean`, each bag's factor.
+    double* factors
 
 cdef void start_bags(Bags* bags) noexcept
 cdef void free_bags(Bags* bags) noexcept
 cdef int group_by_bag(Groups* groups, Py_ssize_t n, bint holes, const Bags* bags) except -1
-cdef int label_positions(Bags* bags, const int64_t* rows, Py_ssize_t n) except -1
+cdef int find_factors(Bags* bags, const int64_t* rows, Py_ssize_t n) except -1
+cdef void find_bags(const Bags* bags, int64_t* bag_of, Py_ssize_t first, Py_ssize_t n) noexcept nogil
 
 
-cdef inline void relabel(const Bags* bags, int64_t* rows, double* weights, Py_ssize_t n) noexcept nogil:
+cdef inline void relabel(
+    const Bags* bags, const int64_t* bag_of, int64_t* rows, double* weights, Py_ssize_t n
+) noexcept nogil:
     """Turns `n` positions into their bags, and fills in their factors if there are any."""
     cdef Py_ssize_t entry
-    for entry in range(n if bags.weight_of else 0):
-        weights[entry] = bags.weight_of[rows[entry]]
+    for entry in range(n if bags.weights else 0):
+        weights[entry] = bags.factors[rows[entry]]
     for entry in range(n):
-        rows[entry] = bags.bag_of[rows[entry]]
+        rows[entry] = bag_of[rows[entry]]
+    for entry in range(n if bags.mean else 0):
+        weights[entry] = bags.factors[rows[entry]]

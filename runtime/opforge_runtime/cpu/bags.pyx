@@ -21,8 +21,7 @@ cdef void start_bags(Bags* bags) noexcept:
 
 cdef void free_bags(Bags* bags) noexcept:
     give_back(bags.ends)
-    give_back(bags.bag_of)
-    give_back(bags.weight_of)
+    give_back(bags.factors)
 
 
 cdef int read_weights(double* out, const View* weights) except -1:
@@ -72,27 +71,43 @@ cdef int group_by_bag(Groups* groups, Py_ssize_t n, bint holes, const Bags* bags
     return run(close_holes, &job, 1, 16.0 * (n if holes else bags.count))
 
 
-cdef void label_bags(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+cdef void find_bags(const Bags* bags, int64_t* bag_of, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
+    """Writes the bags of `n` positions from `first`, and up to ROWS_PADDING entries more."""
+    cdef Py_ssize_t middle, i, lane, end, done = 0, bag = 0, high = bags.count - 1
+    while bag < high:
+        middle = (bag + high) // 2
+        if bag_end(bags, middle) <= first:
+            bag = middle + 1
+        else:
+            high = middle
+    while done < n:
+        end = min(n, bag_end(bags, bag) - first)
+        # Whole steps, which the next bag overwrites, save most mispredicted branches.
+        for i in range(done, end, 16):
+            for lane in range(16):
+                bag_of[i + lane] = bag
+        done, bag = end, bag + 1
+
+
+cdef void count_members(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
     cdef const Job* job = <const Job*>context
     cdef Bags bags = job.bags[0]
     cdef Py_ssize_t bag, first, last, position, members
     for bag in range(start, stop):
         first, last = bag_end(&bags, bag - 1) if bag else 0, bag_end(&bags, bag)
-        for position in range(first, last):
-            bags.bag_of[position] = bag
-        if bags.mean:
-            members = 0
-            for position in range(first, last):
-                members += job.rows[position] >= 0
-            for position in range(first, last):
-                bags.weight_of[position] = 1.0 / max(members, 1)
+        members = last - first
+        for position in range(first, last if job.rows else first):
+            members -= job.rows[position] < 0
+        bags.factors[bag] = 1.0 / max(members, 1)
 
 
-cdef int label_positions(Bags* bags, const int64_t* rows, Py_ssize_t n) except -1:
+cdef int find_factors(Bags* bags, const int64_t* rows, Py_ssize_t n) except -1:
+    """Prepares a gradient over `n` positions. It needs their `rows` only if there are holes."""
     cdef Job job = Job(bags, NULL, rows, False)
-    bags.bag_of = <int64_t*>borrow(n, sizeof(int64_t))
-    if bags.mean or bags.weights:
-        bags.weight_of = <double*>borrow(n, sizeof(double))
     if bags.weights:
-        read_weights(bags.weight_of, bags.weights)
-    return run(label_bags, &job, bags.count, 32.0 * n)
+        bags.factors = <double*>borrow(n, sizeof(double))
+        read_weights(bags.factors, bags.weights)
+    elif bags.mean:
+        bags.factors = <double*>borrow(bags.count, sizeof(double))
+        run(count_members, &job, bags.count, 16.0 * (n if rows else bags.count))
+    return 0

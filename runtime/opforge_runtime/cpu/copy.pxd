@@ -6,6 +6,7 @@ cdef void copy_block(
     const Py_ssize_t* shape, int ndim, Py_ssize_t size, bint stream=*,
 ) noexcept nogil
 cdef void copy_bytes(char* out, const char* source, Py_ssize_t nbytes, bint stream) noexcept nogil
+cdef void zero_bytes(char* out, Py_ssize_t nbytes, bint stream) noexcept nogil
 cdef void swap_bytes(char* data, Py_ssize_t n, const DType* dtype) noexcept nogil
 cdef void read_flat(
     char* out, const char* source, const Py_ssize_t* strides, const Py_ssize_t* shape, int ndim,

@@ -11,6 +11,8 @@ from opforge_runtime.cpu.kernels cimport *
 cdef const RowLoops* row_loops = <const RowLoops*>load_loops("rows")
 cdef const TileLoops* tile_loops = <const TileLoops*>load_loops("tiles")
 
+cdef char[80] ZEROS
+
 cdef enum:
     # The bytes of a square tile. With its source it stays in the second-level cache.
     CROSSED_TILE = 64 << 10
@@ -92,6 +94,10 @@ cdef void copy_bytes(char* out, const char* source, Py_ssize_t nbytes, bint stre
         memcpy(out, source, nbytes)
 
 
+cdef void zero_bytes(char* out, Py_ssize_t nbytes, bint stream) noexcept nogil:
+    row_loops.fill(out, nbytes, ZEROS, stream)
+
+
 cdef void swap_bytes(char* data, Py_ssize_t n, const DType* dtype) noexcept nogil:
     row_loops.swap(data, n * dtype.size, dtype.part.size)
 
@@ -138,13 +144,14 @@ cdef void copy_tiles(void* context, Py_ssize_t start, Py_ssize_t stop, char* scr
     cdef const Grid* grid = &job.grid
     cdef Py_ssize_t size = job.dtype.size
     cdef Py_ssize_t dense[MAX_DIMS]
-    cdef const Py_ssize_t* strides = &dense[0] if job.staged else &grid.strides[0][0]
-    cdef const char* source
+    cdef const Py_ssize_t* strides = grid.strides[0]
+    cdef char* source
     cdef Cursor tile
     seek(grid, &tile, start)
     for _ in range(start, stop):
-        source = scratch if job.staged else tile.data[0]
+        source = tile.data[0]
         if job.staged:
+            source, strides = scratch, dense
             dense_strides(dense, tile.extent, grid.ndim, size)
             copy_block(scratch, dense, tile.data[0], grid.strides[0], tile.extent, grid.ndim, size)
         if job.swapped:

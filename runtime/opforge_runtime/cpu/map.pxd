@@ -39,6 +39,7 @@ cdef struct Walk:
     int row_axis
     # The input that the loop reads one element of in each call, or -1.
     int uniform
+    bint prefetches
     # The scratch that each operand has. One more such serves casts.
     Py_ssize_t buffer_size
 

@@ -12,12 +12,14 @@ from opforge_runtime.core.pool cimport SCRATCH, TINY, run
 from opforge_runtime.core.view cimport MAX_DIMS, dense_strides, divide_up, elements, product
 from opforge_runtime.cpu.copy cimport copy, copy_block, copy_bytes, swap_bytes
 from opforge_runtime.cpu.grid cimport *
-from opforge_runtime.cpu.kernels cimport STREAM
+from opforge_runtime.cpu.kernels cimport FAR, STREAM
+from opforge_runtime.shims cimport prefetch_bytes
 
 cdef enum:
     # Calling the loop for each row of this many elements beats copying the rows together.
     LONG_ROW = 128
-    CROSSED_TILE = 64 << 10
+    ROWS_AHEAD = 6
+    CROSSED_TILE = 128 << 10
     # The blocks between two looks at whether a reduction has already failed.
     RUN_BLOCKS = 256
     FAR_STEP = 1024
@@ -54,6 +56,8 @@ cdef void choose_access(Walk* walk, Py_ssize_t widest) noexcept nogil:
             row_axis, tiled = axis, tiled + 1
     cdef bint long_rows = tiled <= 1 and grid.tile[last] >= LONG_ROW
     walk.row_axis = walk.uniform = -1
+    # The processor does not get ahead of rows that end within a page.
+    walk.prefetches = grid.tile[last] * widest <= 1024 and grid.tiles * <double>TILE >= 16 * FAR
     # The extra line keeps the buffers out of each other's cache sets.
     walk.buffer_size = (product(grid.tile, grid.ndim) * widest + 127) & ~63
     for k in range(grid.operands):
@@ -107,7 +111,7 @@ cdef bint run_tile(const Walk* walk, const Cursor* tile, Held* held, char* scrat
     cdef const Grid* grid = &walk.grid
     cdef char* data[MAX_OPERANDS]
     cdef Py_ssize_t steps[MAX_OPERANDS]
-    cdef Py_ssize_t rows = 1 if walk.row_axis < 0 else tile.extent[walk.row_axis]
+    cdef Py_ssize_t row, rows = 1 if walk.row_axis < 0 else tile.extent[walk.row_axis]
     cdef Py_ssize_t columns = tile.elements if walk.row_axis < 0 else tile.extent[grid.ndim - 1]
     cdef int k, uniform = walk.uniform if columns >= BLOCK else -1
     for k in range(grid.operands):
@@ -116,7 +120,10 @@ cdef bint run_tile(const Walk* walk, const Cursor* tile, Held* held, char* scrat
             data[k] = pack(walk, k, tile, held, scratch) if k < map.inputs else scratch + k * walk.buffer_size
         elif walk.access[k] == ROWS and rows > 1:
             steps[k] = grid.strides[k][walk.row_axis]
-    for _ in range(rows):
+    for row in range(rows):
+        for k in range(grid.operands if walk.prefetches and row + ROWS_AHEAD < rows else 0):
+            if walk.access[k] == ROWS and k != uniform:
+                prefetch_bytes(data[k] + ROWS_AHEAD * steps[k], columns * grid.sizes[k])
         if not map.loop(data, map.attributes, columns, uniform):
             return False
         for k in range(grid.operands):

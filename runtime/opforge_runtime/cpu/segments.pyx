@@ -12,9 +12,9 @@ from opforge_runtime.core.dtypes cimport DType
 from opforge_runtime.core.pool cimport SCRATCH, run, threads_for
 from opforge_runtime.core.view cimport divide_up, elements
 from opforge_runtime.cpu.axes cimport Axis, count, innermost, locate
-from opforge_runtime.cpu.copy cimport copy_2d, swap_bytes
+from opforge_runtime.cpu.copy cimport copy_2d, copy_bytes, swap_bytes, zero_bytes
 from opforge_runtime.cpu.index cimport ROWS_PADDING
-from opforge_runtime.cpu.kernels cimport STREAM, Fetch, RowLoops, load_loops
+from opforge_runtime.cpu.kernels cimport FAR, STREAM, Fetch, RowLoops, load_loops
 from opforge_runtime.cpu.slices cimport Slices, split
 
 cdef const RowLoops* row_loops = <const RowLoops*>load_loops("rows")
@@ -25,11 +25,12 @@ cdef enum:
     # The bytes of the result between two turns at zeroing.
     BATCH = 16 << 10
     AHEAD = 4096
+    WIDE_ROW = 256
 
 cdef int64_t in_order[SUM_BLOCK + ROWS_PADDING]
 for position in range(SUM_BLOCK):
     in_order[position] = position
-cdef char[80] ZEROS
+cdef char[16] ZEROS
 
 cdef struct Job:
     Slices slices
@@ -43,6 +44,8 @@ cdef struct Job:
     bint mean
     bint zeroed
     bint stream
+    bint streams_sums
+    bint far
     # Whether rows must be gathered on the way in, or scattered on the way out.
     bint staged_in
     bint staged_out
@@ -93,9 +96,9 @@ cdef void zero_rows(const Strip* strip, Py_ssize_t start, Py_ssize_t stop) noexc
     if start >= stop or job.zeroed:
         return
     if stride == strip.nbytes and not job.staged_out:
-        row_loops.fill(
-            strip.out + start * stride, (stop - start) * stride, ZEROS,
-            job.stream and (stop - start) * stride >= BATCH,
+        zero_bytes(
+            strip.out + start * stride, (stop - start) * stride,
+            job.streams_sums or (job.stream and (stop - start) * stride >= BATCH),
         )
     else:
         copy_2d(
@@ -106,6 +109,9 @@ cdef void zero_rows(const Strip* strip, Py_ssize_t start, Py_ssize_t stop) noexc
 
 cdef void store_row(const Strip* strip, Py_ssize_t row, const char* values) noexcept nogil:
     cdef const Job* job = strip.job
+    if job.streams_sums:
+        copy_bytes(strip.out + row * job.slices.table_row, values, strip.nbytes, True)
+        return
     copy_2d(
         strip.out + row * job.slices.table_row, 0, job.slices.columns.out, values, 0, job.dtype.size,
         1, strip.columns, job.dtype.size,
@@ -124,7 +130,7 @@ cdef void add_up(
     segments.source, segments.stride = strip.source, job.source_row
     segments.rows, segments.weights = job.groups.rows, job.groups.weights
     segments.first, segments.ends = first, ends
-    segments.ahead = min(ROWS_PADDING, 1 + AHEAD // strip.nbytes)
+    segments.ahead = min(ROWS_PADDING, 1 + AHEAD // strip.nbytes) if job.far else 0
     if job.staged_in:
         fetch = Fetch(
             strip.scratch, strip.nbytes, size, strip.source, job.source_row, job.slices.columns.source,
@@ -149,14 +155,15 @@ cdef void sum_short(const Strip* strip, Py_ssize_t start, Py_ssize_t stop) noexc
     cdef Segments segments
     segments.mean, segments.unrounded = job.mean, False
     segments.targets, segments.out, segments.out_stride = NULL, strip.out, job.slices.table_row
-    if job.staged_out:
+    cdef bint staged = job.staged_out or job.streams_sums
+    if staged:
         segments.out, segments.out_stride = strip.scratch + AREA, strip.nbytes
     elif groups.targets:
         segments.targets = groups.targets + start
     else:
         segments.out += start * segments.out_stride
     add_up(strip, &segments, first_entry(groups, start), groups.ends + start, stop - start)
-    for segment in range(start, stop if job.staged_out else start):
+    for segment in range(start, stop if staged else start):
         store_row(strip, target(groups, segment), segments.out + (segment - start) * strip.nbytes)
 
 
@@ -185,7 +192,7 @@ cdef void sum_piece(const Strip* strip, Py_ssize_t piece) noexcept nogil:
     cdef const Job* job = strip.job
     cdef const Groups* groups = &job.groups
     cdef Py_ssize_t start, stop, row, last_segment, last_row, segment, limit, most
-    cdef Py_ssize_t batch = min(SUM_BLOCK, max(16, BATCH // strip.nbytes))
+    cdef Py_ssize_t batch = min(SUM_BLOCK, max(1, BATCH // strip.nbytes))
     start, row = boundary(job, piece)
     last_segment, last_row = boundary(job, piece + 1)
     while start < last_segment:
@@ -199,7 +206,7 @@ cdef void sum_piece(const Strip* strip, Py_ssize_t piece) noexcept nogil:
         # Zeroing between narrow rows costs more than zeroing them too.
         if target(groups, most - 1) + 1 - row == most - start:
             pass
-        elif strip.nbytes < 256:
+        elif strip.nbytes < WIDE_ROW and not job.streams_sums:
             zero_rows(strip, row, target(groups, most - 1) + 1)
         else:
             for segment in range(start, most):
@@ -264,7 +271,9 @@ cdef int sum_segments(
         for entry in range(groups.entries):
             groups.rows[entry] = locate(&job.slices.positions, groups.rows[entry]).source
     job.staged_in, job.staged_out = source.swapped or columns.source != size, columns.out != size
-    job.stream = elements(out) * size >= STREAM
+    job.far = elements(source) * <double>size >= FAR
+    job.stream = (elements(out) + min(elements(out), elements(source))) * <double>size >= STREAM
+    job.streams_sums = job.stream and not job.staged_out and columns.size * size >= WIDE_ROW
     job.strip = (AREA // SUM_BLOCK if job.staged_in or job.staged_out else AREA // 4) // size
     cdef Py_ssize_t batches = count(&job.slices.batch)
     cdef double work = groups.entries + job.height

@@ -4,8 +4,8 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from opforge_runtime.core.memory cimport borrow, give_back
-from opforge_runtime.core.pool cimport run
-from opforge_runtime.cpu.bags cimport relabel
+from opforge_runtime.core.pool cimport SCRATCH, run
+from opforge_runtime.cpu.bags cimport find_bags, relabel
 from opforge_runtime.cpu.index cimport ROWS_PADDING
 from opforge_runtime.cpu.partition cimport Partition, bit_length, free_partition, partition, starts_of
 
@@ -26,7 +26,9 @@ cdef struct Job:
     Groups groups
     const Bags* bags
     const int64_t* keys
+    Py_ssize_t n
     Share* shares
+    int64_t* bag_of
 
 
 cdef void insertion_sort(uint64_t* words, Py_ssize_t n, int low) noexcept nogil:
@@ -84,6 +86,7 @@ cdef void sort_buckets(void* context, Py_ssize_t start, Py_ssize_t stop, char* s
     cdef Py_ssize_t bucket, part, first, n, i, segments
     cdef int done, bits = job.dealt.position_bits
     cdef uint64_t* words
+    cdef uint64_t* spare
     cdef uint64_t position
     for bucket in range(start, stop):
         first = n = 0
@@ -95,13 +98,16 @@ cdef void sort_buckets(void* context, Py_ssize_t start, Py_ssize_t stop, char* s
             starts = starts_of(&job.dealt, part) + bucket
             memcpy(words + n, job.dealt.words + starts[0], (starts[1] - starts[0]) * sizeof(uint64_t))
             n += starts[1] - starts[0]
+        spare = <uint64_t*>scratch + (1 << MOST_DIGIT_BITS)
+        if <char*>(spare + n) > scratch + SCRATCH:
+            spare = <uint64_t*>job.groups.ends + first
         # Rows too large to share a word with a position take more than one round.
         done = 0
         while done < job.dealt.shift:
             for i in range(n if done else 0):
                 position = words[i] & ((1ULL << bits) - 1)
                 words[i] = <uint64_t>job.keys[position] >> done << bits | position
-            sort_words(words, <uint64_t*>job.groups.ends + first, n, bits, <Py_ssize_t*>scratch)
+            sort_words(words, spare, n, bits, <Py_ssize_t*>scratch)
             done += 64 - bits
         segments = n > 0
         for i in range(1, n):
@@ -125,7 +131,12 @@ cdef void find_segments(void* context, Py_ssize_t start, Py_ssize_t stop, char* 
             groups.rows[entry] &= (1ULL << job.dealt.position_bits) - 1
             groups.ends[segment], groups.targets[segment] = entry + 1, key
         if job.bags:
-            relabel(job.bags, groups.rows + first, groups.weights + first, last - first)
+            relabel(job.bags, job.bag_of, groups.rows + first, groups.weights + first, last - first)
+
+
+cdef void label_positions(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+    cdef const Job* job = <const Job*>context
+    find_bags(job.bags, job.bag_of, 0, job.n)
 
 
 cdef int group_by_row(Groups* groups, Py_ssize_t n, Py_ssize_t height, const Bags* bags) except -1:
@@ -137,15 +148,18 @@ cdef int group_by_row(Groups* groups, Py_ssize_t n, Py_ssize_t height, const Bag
     cdef Py_ssize_t bucket
     cdef int bucket_bits = min(max(bit_length(n) - BUCKET_BITS, 0), MOST_BUCKET_BITS)
     memset(&job, 0, sizeof(job))
-    job.bags, job.keys, groups.rows = bags, groups.rows, NULL
+    job.bags, job.keys, job.n, groups.rows = bags, groups.rows, n, NULL
     try:
         partition(&job.dealt, job.keys, n, height, max(bit_length(max(height - 1, 0)) - bucket_bits, 0))
         job.shares = <Share*>borrow(job.dealt.buckets + 1, sizeof(Share))
         groups.rows = <int64_t*>borrow(n + ROWS_PADDING, sizeof(int64_t))
         groups.ends = <int64_t*>borrow(n, sizeof(int64_t))
         groups.targets = <int64_t*>borrow(min(n, height), sizeof(int64_t))
-        if bags and bags.weight_of:
+        if bags and bags.factors:
             groups.weights = <double*>borrow(n, sizeof(double))
+        if bags:
+            job.bag_of = <int64_t*>borrow(n + ROWS_PADDING, sizeof(int64_t))
+            run(label_positions, &job, 1 if n else 0, 8.0 * n)
         job.groups, job.shares[0] = groups[0], Share(0, 0)
         run(sort_buckets, &job, job.dealt.buckets, 64.0 * n)
         for bucket in range(job.dealt.buckets):
@@ -156,5 +170,6 @@ cdef int group_by_row(Groups* groups, Py_ssize_t n, Py_ssize_t height, const Bag
     finally:
         free_partition(&job.dealt)
         give_back(job.shares)
+        give_back(job.bag_of)
         give_back(<void*>job.keys)
     return 0

@@ -15,8 +15,6 @@ cdef enum:
     # The bytes of the result in one piece of work.
     PIECE = 64 << 10
     MOST_POSITIONS = 2048
-    # A table of this many bytes is likely outside the core's own caches.
-    FAR = 512 << 10
 
 # A piece of work is some positions, some repeats and some of a row's bytes, in one batch.
 cdef struct Job:

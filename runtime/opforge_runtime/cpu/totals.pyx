@@ -5,7 +5,7 @@ The positions are added in order, in parts whose number follows from the shapes 
 
 from libc.string cimport memset
 
-from opforge_runtime.abi cimport SumLoops
+from opforge_runtime.abi cimport SUM_BLOCK, LaneLoop, ScatterLoop, SumLoops
 from opforge_runtime.core.dtypes cimport DType
 from opforge_runtime.core.memory cimport borrow, give_back
 from opforge_runtime.core.pool cimport SCRATCH, run, threads_for
@@ -22,6 +22,8 @@ cdef enum:
     BLOCK = 16 << 10
     NARROW_ROW = 16
     FEW_CELLS = 2048
+    # Too few for threads to own some each.
+    FEW_ROWS = 256
     MOST_PARTS = 16
     POSITIONS = 2048
 
@@ -33,6 +35,8 @@ cdef struct Job:
     Index* index
     # All rows, or NULL if each part resolves its own.
     const int64_t* rows
+    ScatterLoop scatter
+    LaneLoop finish
     bint swapped
     Py_ssize_t positions
     Py_ssize_t height
@@ -56,6 +60,8 @@ cdef bint suits_totals(Py_ssize_t height, Py_ssize_t width, Py_ssize_t size, Py_
     cdef double cells = <double>height * width
     if cells <= FEW_CELLS and n * <double>width <= 4 * FEW_CELLS:
         return True
+    if height <= FEW_ROWS:
+        return cells <= HALF // 16 and n >= max(cells, 64 * height) or width * size <= NARROW_ROW
     return width * size <= NARROW_ROW and height <= 8.0 * n and cells <= max(HALF // 16, 4.0 * n)
 
 
@@ -90,9 +96,9 @@ cdef void add_range(
             copy_2d(spare, nbytes, size, source + place.source, stride, columns.source, n, columns.size, size)
             if job.swapped:
                 swap_bytes(spare, n * columns.size, job.dtype)
-            job.dtype.sums.scatter(totals, spare, nbytes, rows, n, job.lanes)
+            job.scatter(totals, spare, nbytes, rows, n, job.lanes)
         else:
-            job.dtype.sums.scatter(totals, source + place.source, stride, rows, n, job.lanes)
+            job.scatter(totals, source + place.source, stride, rows, n, job.lanes)
         start += n
 
 
@@ -106,9 +112,9 @@ cdef void finish(
     cdef Py_ssize_t[3] dense = [rows * nbytes, nbytes, size]
     cdef Py_ssize_t[3] strides = [job.repeats.out, job.slices.table_row, columns.out]
     if strides[2] == size and strides[1] == nbytes and (repeats == 1 or strides[0] == dense[0]):
-        job.dtype.sums.finish(out, totals, repeats * rows * job.lanes)
+        job.finish(out, totals, repeats * rows * job.lanes)
     else:
-        job.dtype.sums.finish(spare, totals, repeats * rows * job.lanes)
+        job.finish(spare, totals, repeats * rows * job.lanes)
         copy_block(out, strides, spare, dense, shape, 3, size)
 
 
@@ -165,6 +171,20 @@ cdef void merge_parts(void* context, Py_ssize_t start, Py_ssize_t stop, char* sc
         )
 
 
+cdef bint fits_one_block(const Job* job, Py_ssize_t uses) except -1:
+    """Whether no row gets so many terms as to need totals. It counts only if that pays off."""
+    cdef Py_ssize_t position, most = 0
+    if job.positions <= SUM_BLOCK or uses < 16:
+        return job.positions <= SUM_BLOCK
+    cdef Py_ssize_t* counts = <Py_ssize_t*>borrow(job.height + 1, sizeof(Py_ssize_t))
+    memset(counts, 0, (job.height + 1) * sizeof(Py_ssize_t))
+    for position in range(job.positions):
+        counts[job.rows[position] + 1] += 1
+        most = max(most, counts[job.rows[position] + 1])
+    give_back(counts)
+    return most <= SUM_BLOCK
+
+
 cdef int scatter_to_totals(const View* out, const View* source, int axis, Index* index, const int64_t* rows) except -1:
     """Fills `out` with zeros, plus each slice of `source` at its row along `axis`.
 
@@ -179,6 +199,7 @@ cdef int scatter_to_totals(const View* out, const View* source, int axis, Index*
     job.index, job.positions, job.height = index, count(&job.slices.positions), out.shape[axis]
     job.lanes = job.slices.columns.size * out.dtype.size // loops.lane_size
     job.row_size, job.repeats = job.lanes * loops.total_size, Axis(1, 0, 0)
+    job.scatter, job.finish = loops.scatter_totals, loops.finish
     job.parts = 1
     # Powers of two divide evenly among most thread counts.
     while (
@@ -186,6 +207,8 @@ cdef int scatter_to_totals(const View* out, const View* source, int axis, Index*
         and 2 * job.parts * max(4096, 4 * job.height * product(out.shape + axis + 1, out.ndim - axis - 1)) <= job.positions
     ):
         job.parts *= 2
+    if job.parts == 1 and fits_one_block(&job, product(out.shape, axis)):
+        job.scatter, job.finish, job.row_size = loops.scatter_sums, loops.narrow, job.lanes * loops.compute_size
     cdef Py_ssize_t batches = count(&job.slices.batch), table_size = job.height * job.row_size
     cdef double merge_cost = <double>job.parts * table_size
     cdef double cost = job.positions * (24.0 + job.row_size) + merge_cost

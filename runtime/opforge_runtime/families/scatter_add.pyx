@@ -8,10 +8,10 @@ from opforge_runtime.core.memory cimport FILLS, ZEROS_HELP, ZEROS_SPARSE, Use, b
 from opforge_runtime.core.output cimport deliver, fresh, has_out, result
 from opforge_runtime.core.sizes cimport *
 from opforge_runtime.core.view cimport View, elements, product, start_view
-from opforge_runtime.cpu.bags cimport Bags, free_bags, label_positions, start_bags
-from opforge_runtime.cpu.buckets cimport sum_in_buckets
+from opforge_runtime.cpu.bags cimport Bags, find_factors, free_bags, start_bags
 from opforge_runtime.cpu.groups cimport Groups, free_groups, start_groups
 from opforge_runtime.cpu.index cimport Index, resolve_all
+from opforge_runtime.cpu.owners cimport suits_owners, sum_by_owner
 from opforge_runtime.cpu.segments cimport sum_segments
 from opforge_runtime.cpu.sort cimport group_by_row
 from opforge_runtime.cpu.take cimport take_rows
@@ -93,32 +93,36 @@ cdef class Family(Indexed):
             agree(call, job.positions.shape, expected.shape + job.axis, job.positions.ndim)
         return 0
 
+    cdef bint skips(self, const Scatter* job) noexcept:
+        """Whether an index may be a hole."""
+        return job.index.bounds.padding >= 0 or self.start != ABSENT
+
     cdef int resolve(self, Call* call, Scatter* job) except -1:
         if not call.symbols:
             job.groups.rows = resolve_all(&job.index)
-        self.check_index(call, &job.index)
-        if job.bags and not call.symbols:
-            label_positions(job.bags, job.groups.rows, elements(&job.positions))
-        return 0
+        return self.check_index(call, &job.index)
 
     cdef object dense_result(self, Call* call, Scatter* job):
         cdef bint zeroed
         cdef Use use = FILLS if call.symbols else zeros_wanted(job)
         array = result(self, call, &job.table, &job.source, use, &zeroed)
-        cdef bint direct = use == FILLS and not call.symbols and elements(&job.table)
-        # Rows that are used once are best resolved on the way, if a late error spoils no `out`.
-        if not direct or has_out(self, call) or product(job.table.shape, job.axis) > 1:
+        if call.symbols or not elements(&job.table):
             self.resolve(call, job)
-        if call.symbols:
             return array
-        if direct:
-            scatter_to_totals(&job.table, &job.source, job.axis, &job.index, job.groups.rows)
-            self.check_index(call, &job.index)
-        elif elements(&job.table) and not sum_in_buckets(
-            &job.table, &job.source, job.axis, job.groups.rows, elements(&job.positions), job.bags
-        ):
+        cdef bint sorts = use != FILLS and not suits_owners(&job.table, &job.source, job.axis, elements(&job.positions))
+        # Rows that are used once are best resolved on the way, if a late error spoils no `out`.
+        cdef bint reused = product(job.table.shape, job.axis) > 1 or (job.bags and job.bags.mean and self.skips(job))
+        if sorts or reused or has_out(self, call):
+            self.resolve(call, job)
+        weigh_bags(job)
+        if sorts:
             group(job)
             sum_segments(&job.table, &job.source, job.axis, &job.groups, False, zeroed)
+        elif use == FILLS:
+            scatter_to_totals(&job.table, &job.source, job.axis, &job.index, job.groups.rows)
+        else:
+            sum_by_owner(&job.table, &job.source, job.axis, &job.index, job.groups.rows, job.bags, zeroed)
+        self.check_index(call, &job.index)
         return deliver(self, call, array, &job.table)
 
     cdef object sparse_result(self, Call* call, Scatter* job):
@@ -129,13 +133,13 @@ cdef class Family(Indexed):
         self.resolve(call, job)
         if call.symbols:
             count = minimum(call, volume(call, job.positions.shape, job.positions.ndim), height)
-            skips = job.index.bounds.padding >= 0 or self.start != ABSENT
-            count = symbolic(call, "span", 0 if skips else minimum(call, count, 1), count)
+            count = symbolic(call, "span", 0 if self.skips(job) else minimum(call, count, 1), count)
         elif zeros_wanted(job) == FILLS:
             direct, keep_table = True, fresh(self, call, &job.table)
             scatter_to_totals(&job.table, &job.source, 0, &job.index, job.groups.rows)
             count = list_rows(&job.groups, elements(&job.positions), height)
         else:
+            weigh_bags(job)
             count = group(job)
         start_view(&rows, self.dtypes.int64, NULL)
         start_view(&values, job.table.dtype, NULL)
@@ -163,6 +167,12 @@ cdef Use zeros_wanted(const Scatter* job) noexcept:
     if not job.bags and width and suits_totals(height, width, size, n):
         return FILLS
     return ZEROS_SPARSE if 4.0 * n * HUGE_PAGE < <double>height * width * size else ZEROS_HELP
+
+
+cdef int weigh_bags(Scatter* job) except -1:
+    if job.bags:
+        find_factors(job.bags, job.groups.rows if job.index.found else NULL, elements(&job.positions))
+    return 0
 
 
 cdef Py_ssize_t group(Scatter* job) except -1:

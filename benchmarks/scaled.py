@@ -39,7 +39,6 @@ LAYOUTS = {
     "flatten_grad": ("transposed",),
     "stack": ("short", "last-axis", *STRIDED, "mixed", "out"),
     "stack_grad": ("short", "last-axis", "transposed", "sliced"),
-    "all_gather": (),
 }
 
 

@@ -27,7 +27,7 @@ typedef uint16_t opforge_half_bits __attribute__((aligned(1), may_alias));
 #endif
 
 static inline int opforge_widen_float16(float* out, const void* source, int n) {
-    const uint16_t* halves __attribute__((unused)) = source;
+    const opforge_half_bits* halves __attribute__((unused)) = source;
     int i = 0;
 #ifdef __AVX512F__
     for (; i + 16 <= n; i += 16)
@@ -36,6 +36,8 @@ static inline int opforge_widen_float16(float* out, const void* source, int n) {
 #ifdef __F16C__
     for (; i + 8 <= n; i += 8)
         _mm256_storeu_ps(out + i, _mm256_cvtph_ps(_mm_loadu_si128((const void*)(halves + i))));
+    for (; i < n; i++)
+        out[i] = _cvtsh_ss(halves[i]);
 #endif
     return i;
 }
@@ -45,6 +47,8 @@ static inline int opforge_narrow_float16(void* out, const float* source, int n) 
 #ifdef __F16C__
     for (; i + 8 <= n; i += 8)
         _mm_storeu_si128((void*)((uint16_t*)out + i), _mm256_cvtps_ph(_mm256_loadu_ps(source + i), 0));
+    for (; i < n; i++)
+        ((opforge_half_bits*)out)[i] = _cvtss_sh(source[i], 0);
 #endif
     return i;
 }

@@ -72,9 +72,6 @@ class Sum:
     def plus(self) -> str:
         return "|" if self.lane == BOOL else "+"
 
-    def read(self, operand: str, to: DType) -> str:
-        return cython.expression(rewrites.convert(rewrites.load(0, self.lane), to).node, operand)
-
     def round(self, operand: str, source: DType) -> str:
         return cython.expression(rewrites.cast(ir.Node("load", source), self.lane), operand)
 

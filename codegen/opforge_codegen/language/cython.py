@@ -1,6 +1,7 @@
 """Prints the IR as Cython. The backend itself is the table of spellings."""
 
 import math
+import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -51,9 +52,11 @@ class Listing:
     steps: tuple[Step, ...]
     #: Each place to store in, and its value.
     stores: tuple[tuple[str, str], ...]
-    #: The bool outputs that are first stored as flags of `flag`, as wide as the loop's lanes.
-    packed: tuple[Operand, ...]
-    flag: DType
+    #: Inputs that are widened a block at a time, before the loop, into `x__block`.
+    widened: tuple[Operand, ...]
+    #: Outputs that the loop leaves in `x__block`, in these dtypes: bools as flags as wide as its
+    #: lanes, and floats unrounded.
+    blocks: tuple[tuple[Operand, DType], ...]
 
 
 def listing(loop: Loop) -> Listing:
@@ -64,24 +67,50 @@ def listing(loop: Loop) -> Listing:
     text: dict[Node, str] = {}
     setup: list[Step] = []
     steps: list[Step] = []
+    widened = []
     for node in nodes:
         text[node] = _spell(node, [text[arg] for arg in node.args], loop)
         # A load inside a conditional expression would keep the loop from vectorising.
         named = node in labels or node.op in ("load", "attribute")
+        if (position := _input_widened_in_runs(node, loop)) is not None:
+            widened.append(loop.inputs[position])
+            index = f"0 if uniform == {position} else step" if loop.takes_uniform else "step"
+            text[node], named = f"{widened[-1].name}__block[{index}]", True
         if node.op != "const" and (named or uses[node] > 1 or len(text[node]) > _LINE):
             step = Step(labels.get(node, f"t{len(setup + steps)}"), node.dtype, _bare(text[node]))
             (setup if node.op == "attribute" else steps).append(step)
             text[node] = step.name
     flag = of_size("signed", max(node.dtype.size for node in nodes))
-    packed = tuple(x for x in loop.outputs if x.dtype == BOOL and flag.size >= 4 and not loop.reduces)
-    stores = tuple(
-        (f"{output.name}__flags[step]", f"-(<{flag}_t>{text[part]})")
-        if output in packed
-        else (_element(output, "i", position), _bare(text[part]))
-        for output, parts in zip(loop.outputs, loop.results, strict=True)
-        for position, part in enumerate(parts)
-    )
-    return Listing(loop, tuple(setup), tuple(steps), stores, packed, flag)
+    stores, blocks = [], []
+    for output, parts in zip(loop.outputs, loop.results, strict=True):
+        if output.dtype == BOOL and flag.size >= 4 and not loop.reduces:
+            blocks.append((output, flag))
+            stores.append((f"{output.name}__block[step]", f"-(<{flag}_t>{text[parts[0]]})"))
+        elif output.dtype.converts_in_runs and parts[0].op == "narrow":
+            blocks.append((output, output.dtype.compute))
+            stores.append((f"{output.name}__block[step]", _bare(text[parts[0].args[0]])))
+        else:
+            stores += [(_element(output, "i", k), _bare(text[x])) for k, x in enumerate(parts)]
+    inputs = tuple(dict.fromkeys(widened))
+    return Listing(loop, tuple(setup), _live(steps, stores), tuple(stores), inputs, tuple(blocks))
+
+
+def _input_widened_in_runs(node: Node, loop: Loop) -> int | None:
+    match node:
+        case Node("widen", _, (Node("load", dtype, _, (int() as position, _)),)):
+            return position if dtype.converts_in_runs and not loop.reduces else None
+    return None
+
+
+def _live(steps: list[Step], stores: list[tuple[str, str]]) -> tuple[Step, ...]:
+    """Drops the steps that converting in blocks has left unused."""
+    needed = {name for _, value in stores for name in re.findall(r"\w+", value)}
+    live = []
+    for step in reversed(steps):
+        if step.name in needed:
+            live.append(step)
+            needed.update(re.findall(r"\w+", step.expression))
+    return tuple(reversed(live))
 
 
 def expression(node: Node, operand: str) -> str:

@@ -267,10 +267,12 @@ cdef inline bint cast__bool__float16__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef bool_t t0
+    cdef float32_t out__block[BLOCK]
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[i] = narrow_float16((<float32_t>(t0 != (<bool_t>0))))
+        out__block[step] = <float32_t>(t0 != (<bool_t>0))
+    narrow_run_float16(<char*>(out__data + start), out__block, n)
     return True
 
 
@@ -580,10 +582,12 @@ cdef inline bint cast__int8__float16__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int8_t t0
+    cdef float32_t out__block[BLOCK]
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[i] = narrow_float16((<float32_t>t0))
+        out__block[step] = <float32_t>t0
+    narrow_run_float16(<char*>(out__data + start), out__block, n)
     return True
 
 
@@ -1433,10 +1437,12 @@ cdef inline bint cast__uint8__float16__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint8_t t0
+    cdef float32_t out__block[BLOCK]
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[i] = narrow_float16((<float32_t>t0))
+        out__block[step] = <float32_t>t0
+    narrow_run_float16(<char*>(out__data + start), out__block, n)
     return True
 
 
@@ -2186,11 +2192,13 @@ cdef inline bint cast__float16__float32__elements(
     const Attribute* attributes, Py_ssize_t start, Py_ssize_t n, int uniform,
 ) noexcept nogil:
     cdef Py_ssize_t step, i
-    cdef float16_t t0
+    cdef float32_t t1
+    cdef float32_t source__block[BLOCK]
+    widen_run_float16(source__block, <const char*>(source__data + start), n)
     for step in range(n):
         i = start + step
-        t0 = source__data[i]
-        out__data[i] = widen_float16(t0)
+        t1 = source__block[step]
+        out__data[i] = t1
     return True
 
 
@@ -2217,11 +2225,13 @@ cdef inline bint cast__float16__float64__elements(
     const Attribute* attributes, Py_ssize_t start, Py_ssize_t n, int uniform,
 ) noexcept nogil:
     cdef Py_ssize_t step, i
-    cdef float16_t t0
+    cdef float32_t t1
+    cdef float32_t source__block[BLOCK]
+    widen_run_float16(source__block, <const char*>(source__data + start), n)
     for step in range(n):
         i = start + step
-        t0 = source__data[i]
-        out__data[i] = <float64_t>widen_float16(t0)
+        t1 = source__block[step]
+        out__data[i] = <float64_t>t1
     return True
 
 
@@ -2248,11 +2258,13 @@ cdef inline bint cast__float16__complex64__elements(
     const Attribute* attributes, Py_ssize_t start, Py_ssize_t n, int uniform,
 ) noexcept nogil:
     cdef Py_ssize_t step, i
-    cdef float16_t t0
+    cdef float32_t t1
+    cdef float32_t source__block[BLOCK]
+    widen_run_float16(source__block, <const char*>(source__data + start), n)
     for step in range(n):
         i = start + step
-        t0 = source__data[i]
-        out__data[2 * i] = widen_float16(t0)
+        t1 = source__block[step]
+        out__data[2 * i] = t1
         out__data[2 * i + 1] = <float32_t>0
     return True
 
@@ -2280,11 +2292,13 @@ cdef inline bint cast__float16__complex128__elements(
     const Attribute* attributes, Py_ssize_t start, Py_ssize_t n, int uniform,
 ) noexcept nogil:
     cdef Py_ssize_t step, i
-    cdef float16_t t0
+    cdef float32_t t1
+    cdef float32_t source__block[BLOCK]
+    widen_run_float16(source__block, <const char*>(source__data + start), n)
     for step in range(n):
         i = start + step
-        t0 = source__data[i]
-        out__data[2 * i] = <float64_t>widen_float16(t0)
+        t1 = source__block[step]
+        out__data[2 * i] = <float64_t>t1
         out__data[2 * i + 1] = <float64_t>0
     return True
 
@@ -2534,10 +2548,12 @@ cdef inline bint cast__float64__float16__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float64_t t0
+    cdef float32_t out__block[BLOCK]
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[i] = narrow_float16(round_to_odd(t0))
+        out__block[step] = round_to_odd(t0)
+    narrow_run_float16(<char*>(out__data + start), out__block, n)
     return True
 
 

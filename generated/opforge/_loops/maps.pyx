@@ -157,13 +157,13 @@ cdef inline bint less_than__int32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int32_t x_, y_
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int32_t>(x_ < y_))
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>(x_ < y_))
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -204,13 +204,13 @@ cdef inline bint less_than__int64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int64_t x_, y_
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int64_t>(x_ < y_))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>(x_ < y_))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -341,13 +341,13 @@ cdef inline bint less_than__uint32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint32_t x_, y_
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int32_t>(x_ < y_))
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>(x_ < y_))
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -388,13 +388,13 @@ cdef inline bint less_than__uint64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint64_t x_, y_
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int64_t>(x_ < y_))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>(x_ < y_))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -543,13 +543,13 @@ cdef inline bint less_than__float32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float32_t x_, y_
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int32_t>(x_ < y_))
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>(x_ < y_))
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -590,13 +590,13 @@ cdef inline bint less_than__float64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float64_t x_, y_
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int64_t>(x_ < y_))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>(x_ < y_))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -638,7 +638,7 @@ cdef inline bint less_than__complex64__elements(
     cdef Py_ssize_t step, i
     cdef bool_t before_, t5
     cdef float32_t x__0, x__1, y__0, y__1
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -647,8 +647,8 @@ cdef inline bint less_than__complex64__elements(
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         before_ = (x__0 < y__0) | ((x__0 == y__0) & (x__1 < y__1))
         t5 = (before_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
-        out__0__flags[step] = -(<int32_t>t5)
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>t5)
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -690,7 +690,7 @@ cdef inline bint less_than__complex128__elements(
     cdef Py_ssize_t step, i
     cdef bool_t before_, t5
     cdef float64_t x__0, x__1, y__0, y__1
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -699,8 +699,8 @@ cdef inline bint less_than__complex128__elements(
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         before_ = (x__0 < y__0) | ((x__0 == y__0) & (x__1 < y__1))
         t5 = (before_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
-        out__0__flags[step] = -(<int64_t>t5)
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>t5)
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -742,7 +742,7 @@ cdef inline bint less_than__wide_integer__elements(
     cdef Py_ssize_t step, i
     cdef bool_t t4
     cdef int64_t x__0, x__1, y__0, y__1
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -750,8 +750,8 @@ cdef inline bint less_than__wide_integer__elements(
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         t4 = (x__0 < y__0) | ((x__0 == y__0) & ((<uint64_t>x__1) < (<uint64_t>y__1)))
-        out__0__flags[step] = -(<int64_t>t4)
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>t4)
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -929,13 +929,13 @@ cdef inline bint less_equal__int32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int32_t x_, y_
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int32_t>(x_ <= y_))
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>(x_ <= y_))
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -976,13 +976,13 @@ cdef inline bint less_equal__int64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int64_t x_, y_
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int64_t>(x_ <= y_))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>(x_ <= y_))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -1113,13 +1113,13 @@ cdef inline bint less_equal__uint32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint32_t x_, y_
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int32_t>(x_ <= y_))
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>(x_ <= y_))
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -1160,13 +1160,13 @@ cdef inline bint less_equal__uint64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint64_t x_, y_
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int64_t>(x_ <= y_))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>(x_ <= y_))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -1315,13 +1315,13 @@ cdef inline bint less_equal__float32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float32_t x_, y_
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int32_t>(x_ <= y_))
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>(x_ <= y_))
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -1362,13 +1362,13 @@ cdef inline bint less_equal__float64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float64_t x_, y_
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int64_t>(x_ <= y_))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>(x_ <= y_))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -1410,7 +1410,7 @@ cdef inline bint less_equal__complex64__elements(
     cdef Py_ssize_t step, i
     cdef bool_t before_, t5
     cdef float32_t x__0, x__1, y__0, y__1
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -1419,8 +1419,8 @@ cdef inline bint less_equal__complex64__elements(
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         before_ = (x__0 < y__0) | ((x__0 == y__0) & (x__1 <= y__1))
         t5 = (before_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
-        out__0__flags[step] = -(<int32_t>t5)
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>t5)
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -1462,7 +1462,7 @@ cdef inline bint less_equal__complex128__elements(
     cdef Py_ssize_t step, i
     cdef bool_t before_, t5
     cdef float64_t x__0, x__1, y__0, y__1
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -1471,8 +1471,8 @@ cdef inline bint less_equal__complex128__elements(
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         before_ = (x__0 < y__0) | ((x__0 == y__0) & (x__1 <= y__1))
         t5 = (before_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
-        out__0__flags[step] = -(<int64_t>t5)
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>t5)
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -1514,7 +1514,7 @@ cdef inline bint less_equal__wide_integer__elements(
     cdef Py_ssize_t step, i
     cdef bool_t t4
     cdef int64_t x__0, x__1, y__0, y__1
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -1522,8 +1522,8 @@ cdef inline bint less_equal__wide_integer__elements(
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         t4 = (x__0 == y__0) & ((<uint64_t>x__1) <= (<uint64_t>y__1))
-        out__0__flags[step] = -(<int64_t>((x__0 < y__0) | t4))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>((x__0 < y__0) | t4))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -1701,13 +1701,13 @@ cdef inline bint greater_than__int32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int32_t x_, y_
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int32_t>(x_ > y_))
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>(x_ > y_))
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -1748,13 +1748,13 @@ cdef inline bint greater_than__int64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int64_t x_, y_
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int64_t>(x_ > y_))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>(x_ > y_))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -1885,13 +1885,13 @@ cdef inline bint greater_than__uint32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint32_t x_, y_
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int32_t>(x_ > y_))
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>(x_ > y_))
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -1932,13 +1932,13 @@ cdef inline bint greater_than__uint64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint64_t x_, y_
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int64_t>(x_ > y_))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>(x_ > y_))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -2087,13 +2087,13 @@ cdef inline bint greater_than__float32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float32_t x_, y_
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int32_t>(x_ > y_))
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>(x_ > y_))
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -2134,13 +2134,13 @@ cdef inline bint greater_than__float64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float64_t x_, y_
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int64_t>(x_ > y_))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>(x_ > y_))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -2182,7 +2182,7 @@ cdef inline bint greater_than__complex64__elements(
     cdef Py_ssize_t step, i
     cdef bool_t after_, t5
     cdef float32_t x__0, x__1, y__0, y__1
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -2191,8 +2191,8 @@ cdef inline bint greater_than__complex64__elements(
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         after_ = (x__0 > y__0) | ((x__0 == y__0) & (x__1 > y__1))
         t5 = (after_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
-        out__0__flags[step] = -(<int32_t>t5)
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>t5)
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -2234,7 +2234,7 @@ cdef inline bint greater_than__complex128__elements(
     cdef Py_ssize_t step, i
     cdef bool_t after_, t5
     cdef float64_t x__0, x__1, y__0, y__1
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -2243,8 +2243,8 @@ cdef inline bint greater_than__complex128__elements(
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         after_ = (x__0 > y__0) | ((x__0 == y__0) & (x__1 > y__1))
         t5 = (after_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
-        out__0__flags[step] = -(<int64_t>t5)
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>t5)
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -2286,7 +2286,7 @@ cdef inline bint greater_than__wide_integer__elements(
     cdef Py_ssize_t step, i
     cdef bool_t t4
     cdef int64_t x__0, x__1, y__0, y__1
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -2294,8 +2294,8 @@ cdef inline bint greater_than__wide_integer__elements(
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         t4 = (x__0 > y__0) | ((x__0 == y__0) & ((<uint64_t>x__1) > (<uint64_t>y__1)))
-        out__0__flags[step] = -(<int64_t>t4)
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>t4)
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -2473,13 +2473,13 @@ cdef inline bint greater_equal__int32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int32_t x_, y_
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int32_t>(x_ >= y_))
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>(x_ >= y_))
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -2520,13 +2520,13 @@ cdef inline bint greater_equal__int64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int64_t x_, y_
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int64_t>(x_ >= y_))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>(x_ >= y_))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -2657,13 +2657,13 @@ cdef inline bint greater_equal__uint32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint32_t x_, y_
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int32_t>(x_ >= y_))
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>(x_ >= y_))
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -2704,13 +2704,13 @@ cdef inline bint greater_equal__uint64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint64_t x_, y_
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int64_t>(x_ >= y_))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>(x_ >= y_))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -2859,13 +2859,13 @@ cdef inline bint greater_equal__float32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float32_t x_, y_
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int32_t>(x_ >= y_))
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>(x_ >= y_))
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -2906,13 +2906,13 @@ cdef inline bint greater_equal__float64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float64_t x_, y_
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int64_t>(x_ >= y_))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>(x_ >= y_))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -2954,7 +2954,7 @@ cdef inline bint greater_equal__complex64__elements(
     cdef Py_ssize_t step, i
     cdef bool_t after_, t5
     cdef float32_t x__0, x__1, y__0, y__1
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -2963,8 +2963,8 @@ cdef inline bint greater_equal__complex64__elements(
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         after_ = (x__0 > y__0) | ((x__0 == y__0) & (x__1 >= y__1))
         t5 = (after_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
-        out__0__flags[step] = -(<int32_t>t5)
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>t5)
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -3006,7 +3006,7 @@ cdef inline bint greater_equal__complex128__elements(
     cdef Py_ssize_t step, i
     cdef bool_t after_, t5
     cdef float64_t x__0, x__1, y__0, y__1
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -3015,8 +3015,8 @@ cdef inline bint greater_equal__complex128__elements(
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         after_ = (x__0 > y__0) | ((x__0 == y__0) & (x__1 >= y__1))
         t5 = (after_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
-        out__0__flags[step] = -(<int64_t>t5)
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>t5)
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -3058,7 +3058,7 @@ cdef inline bint greater_equal__wide_integer__elements(
     cdef Py_ssize_t step, i
     cdef bool_t t4
     cdef int64_t x__0, x__1, y__0, y__1
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
@@ -3066,8 +3066,8 @@ cdef inline bint greater_equal__wide_integer__elements(
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         t4 = (x__0 == y__0) & ((<uint64_t>x__1) >= (<uint64_t>y__1))
-        out__0__flags[step] = -(<int64_t>((x__0 > y__0) | t4))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>((x__0 > y__0) | t4))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -3245,13 +3245,13 @@ cdef inline bint equal__int32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int32_t x_, y_
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int32_t>(x_ == y_))
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>(x_ == y_))
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -3292,13 +3292,13 @@ cdef inline bint equal__int64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int64_t x_, y_
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int64_t>(x_ == y_))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>(x_ == y_))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -3429,13 +3429,13 @@ cdef inline bint equal__uint32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint32_t x_, y_
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int32_t>(x_ == y_))
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>(x_ == y_))
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -3476,13 +3476,13 @@ cdef inline bint equal__uint64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint64_t x_, y_
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int64_t>(x_ == y_))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>(x_ == y_))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -3631,13 +3631,13 @@ cdef inline bint equal__float32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float32_t x_, y_
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int32_t>(x_ == y_))
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>(x_ == y_))
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -3678,13 +3678,13 @@ cdef inline bint equal__float64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float64_t x_, y_
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int64_t>(x_ == y_))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>(x_ == y_))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -3725,15 +3725,15 @@ cdef inline bint equal__complex64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float32_t x__0, x__1, y__0, y__1
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
         x__1 = x__data[2 * (0 if uniform == 0 else i) + 1]
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
-        out__0__flags[step] = -(<int32_t>((x__0 == y__0) & (x__1 == y__1)))
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>((x__0 == y__0) & (x__1 == y__1)))
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -3774,15 +3774,15 @@ cdef inline bint equal__complex128__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float64_t x__0, x__1, y__0, y__1
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
         x__1 = x__data[2 * (0 if uniform == 0 else i) + 1]
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
-        out__0__flags[step] = -(<int64_t>((x__0 == y__0) & (x__1 == y__1)))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>((x__0 == y__0) & (x__1 == y__1)))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -3823,15 +3823,15 @@ cdef inline bint equal__wide_integer__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int64_t x__0, x__1, y__0, y__1
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
         x__1 = x__data[2 * (0 if uniform == 0 else i) + 1]
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
-        out__0__flags[step] = -(<int64_t>((x__0 == y__0) & (x__1 == y__1)))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>((x__0 == y__0) & (x__1 == y__1)))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -4009,13 +4009,13 @@ cdef inline bint not_equal__int32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int32_t x_, y_
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int32_t>(x_ != y_))
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>(x_ != y_))
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -4056,13 +4056,13 @@ cdef inline bint not_equal__int64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int64_t x_, y_
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int64_t>(x_ != y_))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>(x_ != y_))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -4193,13 +4193,13 @@ cdef inline bint not_equal__uint32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint32_t x_, y_
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int32_t>(x_ != y_))
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>(x_ != y_))
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -4240,13 +4240,13 @@ cdef inline bint not_equal__uint64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint64_t x_, y_
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int64_t>(x_ != y_))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>(x_ != y_))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -4395,13 +4395,13 @@ cdef inline bint not_equal__float32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float32_t x_, y_
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int32_t>(x_ != y_))
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>(x_ != y_))
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -4442,13 +4442,13 @@ cdef inline bint not_equal__float64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float64_t x_, y_
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__flags[step] = -(<int64_t>(x_ != y_))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>(x_ != y_))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -4489,15 +4489,15 @@ cdef inline bint not_equal__complex64__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float32_t x__0, x__1, y__0, y__1
-    cdef int32_t out__0__flags[BLOCK]
+    cdef int32_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
         x__1 = x__data[2 * (0 if uniform == 0 else i) + 1]
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
-        out__0__flags[step] = -(<int32_t>((x__0 != y__0) | (x__1 != y__1)))
-    pack_flags(out__0__data + start, out__0__flags, 4, n)
+        out__0__block[step] = -(<int32_t>((x__0 != y__0) | (x__1 != y__1)))
+    pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
 
@@ -4538,15 +4538,15 @@ cdef inline bint not_equal__complex128__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float64_t x__0, x__1, y__0, y__1
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
         x__1 = x__data[2 * (0 if uniform == 0 else i) + 1]
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
-        out__0__flags[step] = -(<int64_t>((x__0 != y__0) | (x__1 != y__1)))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>((x__0 != y__0) | (x__1 != y__1)))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 
@@ -4587,15 +4587,15 @@ cdef inline bint not_equal__wide_integer__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int64_t x__0, x__1, y__0, y__1
-    cdef int64_t out__0__flags[BLOCK]
+    cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x__0 = x__data[2 * (0 if uniform == 0 else i)]
         x__1 = x__data[2 * (0 if uniform == 0 else i) + 1]
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
-        out__0__flags[step] = -(<int64_t>((x__0 != y__0) | (x__1 != y__1)))
-    pack_flags(out__0__data + start, out__0__flags, 8, n)
+        out__0__block[step] = -(<int64_t>((x__0 != y__0) | (x__1 != y__1)))
+    pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
 

@@ -131,11 +131,11 @@ cdef inline void scatter_rows__bool__bool(
     Py_ssize_t lanes,
 ) noexcept nogil:
     cdef Py_ssize_t i, lane
-    cdef bool_in row
+    cdef bool_t value
     for i in range(n):
-        row = <bool_in>(source + i * stride)
         for lane in range(lanes):
-            table[rows[i] * lanes + lane] |= row[lane] != (<bool_t>0)
+            value = (<bool_in>(source + i * stride))[lane] != 0
+            table[rows[i] * lanes + lane] |= value
 
 
 cdef void scatter__bool__bool(
@@ -317,11 +317,11 @@ cdef inline void scatter_rows__uint8__uint8(
     Py_ssize_t lanes,
 ) noexcept nogil:
     cdef Py_ssize_t i, lane
-    cdef uint8_in row
+    cdef uint8_t value
     for i in range(n):
-        row = <uint8_in>(source + i * stride)
         for lane in range(lanes):
-            table[rows[i] * lanes + lane] += row[lane]
+            value = (<uint8_in>(source + i * stride))[lane]
+            table[rows[i] * lanes + lane] += value
 
 
 cdef void scatter__uint8__uint8(
@@ -497,11 +497,11 @@ cdef inline void scatter_rows__uint16__uint16(
     Py_ssize_t lanes,
 ) noexcept nogil:
     cdef Py_ssize_t i, lane
-    cdef uint16_in row
+    cdef uint16_t value
     for i in range(n):
-        row = <uint16_in>(source + i * stride)
         for lane in range(lanes):
-            table[rows[i] * lanes + lane] += row[lane]
+            value = (<uint16_in>(source + i * stride))[lane]
+            table[rows[i] * lanes + lane] += value
 
 
 cdef void scatter__uint16__uint16(
@@ -671,11 +671,11 @@ cdef inline void scatter_rows__uint32__uint32(
     Py_ssize_t lanes,
 ) noexcept nogil:
     cdef Py_ssize_t i, lane
-    cdef uint32_in row
+    cdef uint32_t value
     for i in range(n):
-        row = <uint32_in>(source + i * stride)
         for lane in range(lanes):
-            table[rows[i] * lanes + lane] += row[lane]
+            value = (<uint32_in>(source + i * stride))[lane]
+            table[rows[i] * lanes + lane] += value
 
 
 cdef void scatter__uint32__uint32(
@@ -839,11 +839,11 @@ cdef inline void scatter_rows__uint64__uint64(
     Py_ssize_t lanes,
 ) noexcept nogil:
     cdef Py_ssize_t i, lane
-    cdef uint64_in row
+    cdef uint64_t value
     for i in range(n):
-        row = <uint64_in>(source + i * stride)
         for lane in range(lanes):
-            table[rows[i] * lanes + lane] += row[lane]
+            value = (<uint64_in>(source + i * stride))[lane]
+            table[rows[i] * lanes + lane] += value
 
 
 cdef void scatter__uint64__uint64(
@@ -1035,11 +1035,11 @@ cdef inline void scatter_rows__float16__float32(
     Py_ssize_t lanes,
 ) noexcept nogil:
     cdef Py_ssize_t i, lane
-    cdef float16_in row
+    cdef float32_t value
     for i in range(n):
-        row = <float16_in>(source + i * stride)
         for lane in range(lanes):
-            table[rows[i] * lanes + lane] += widen_float16(row[lane])
+            widen_run_float16(&value, source + i * stride + lane * 2, 1)
+            table[rows[i] * lanes + lane] += value
 
 
 cdef void scatter__float16__float32(
@@ -1067,11 +1067,11 @@ cdef inline void scatter_rows__float16__float64(
     Py_ssize_t lanes,
 ) noexcept nogil:
     cdef Py_ssize_t i, lane
-    cdef float16_in row
+    cdef float32_t value
     for i in range(n):
-        row = <float16_in>(source + i * stride)
         for lane in range(lanes):
-            table[rows[i] * lanes + lane] += <float64_t>widen_float16(row[lane])
+            widen_run_float16(&value, source + i * stride + lane * 2, 1)
+            table[rows[i] * lanes + lane] += value
 
 
 cdef void scatter__float16__float64(
@@ -1263,11 +1263,11 @@ cdef inline void scatter_rows__bfloat16__float32(
     Py_ssize_t lanes,
 ) noexcept nogil:
     cdef Py_ssize_t i, lane
-    cdef bfloat16_in row
+    cdef float32_t value
     for i in range(n):
-        row = <bfloat16_in>(source + i * stride)
         for lane in range(lanes):
-            table[rows[i] * lanes + lane] += widen_bfloat16(row[lane])
+            widen_run_bfloat16(&value, source + i * stride + lane * 2, 1)
+            table[rows[i] * lanes + lane] += value
 
 
 cdef void scatter__bfloat16__float32(
@@ -1295,11 +1295,11 @@ cdef inline void scatter_rows__bfloat16__float64(
     Py_ssize_t lanes,
 ) noexcept nogil:
     cdef Py_ssize_t i, lane
-    cdef bfloat16_in row
+    cdef float32_t value
     for i in range(n):
-        row = <bfloat16_in>(source + i * stride)
         for lane in range(lanes):
-            table[rows[i] * lanes + lane] += <float64_t>widen_bfloat16(row[lane])
+            widen_run_bfloat16(&value, source + i * stride + lane * 2, 1)
+            table[rows[i] * lanes + lane] += value
 
 
 cdef void scatter__bfloat16__float64(
@@ -1485,11 +1485,11 @@ cdef inline void scatter_rows__float32__float32(
     Py_ssize_t lanes,
 ) noexcept nogil:
     cdef Py_ssize_t i, lane
-    cdef float32_in row
+    cdef float32_t value
     for i in range(n):
-        row = <float32_in>(source + i * stride)
         for lane in range(lanes):
-            table[rows[i] * lanes + lane] += row[lane]
+            value = (<float32_in>(source + i * stride))[lane]
+            table[rows[i] * lanes + lane] += value
 
 
 cdef void scatter__float32__float32(
@@ -1517,11 +1517,11 @@ cdef inline void scatter_rows__float32__float64(
     Py_ssize_t lanes,
 ) noexcept nogil:
     cdef Py_ssize_t i, lane
-    cdef float32_in row
+    cdef float32_t value
     for i in range(n):
-        row = <float32_in>(source + i * stride)
         for lane in range(lanes):
-            table[rows[i] * lanes + lane] += <float64_t>row[lane]
+            value = (<float32_in>(source + i * stride))[lane]
+            table[rows[i] * lanes + lane] += value
 
 
 cdef void scatter__float32__float64(
@@ -1701,11 +1701,11 @@ cdef inline void scatter_rows__float64__float64(
     Py_ssize_t lanes,
 ) noexcept nogil:
     cdef Py_ssize_t i, lane
-    cdef float64_in row
+    cdef float64_t value
     for i in range(n):
-        row = <float64_in>(source + i * stride)
         for lane in range(lanes):
-            table[rows[i] * lanes + lane] += row[lane]
+            value = (<float64_in>(source + i * stride))[lane]
+            table[rows[i] * lanes + lane] += value
 
 
 cdef void scatter__float64__float64(

@@ -27,6 +27,7 @@ cdef extern from "<pthread.h>" nogil:
         pass
     int pthread_create(pthread_t*, void*, void* (*)(void*) noexcept nogil, void*)
     int pthread_detach(pthread_t)
+    int sched_yield()
     int pthread_sigmask(int, const sigset_t*, sigset_t*)
     int pthread_atfork(void*, void*, void (*)() noexcept nogil)
 
@@ -39,13 +40,15 @@ cdef extern from *:
 cdef enum:
     MAX_THREADS = 256
     # Costs are in bytes moved. Each thread should have at least this much to do.
-    SHARE = 64 << 10
+    SHARE = 128 << 10
     CHUNK = 32 << 10
     CHUNKS_PER_THREAD = 32
     # A smaller job is over before a sleeping worker could join it.
     WORTH_WAKING = 2 << 20
     # How long a thread looks for work, or for the last chunk to end, before it sleeps.
     SPIN_NS = 50_000
+    # After this long, it offers its core to others between looks.
+    GREEDY_NS = 2_000
     JOB_HEAD = 384
 
 MOST_THREADS = MAX_THREADS
@@ -95,13 +98,16 @@ cdef int64_t now() noexcept nogil:
 
 cdef void wait_while(int64_t* place, int64_t value, Thread* thread, int64_t spin_ns) noexcept nogil:
     """Spins, then sleeps until `ring`. It may return while `place` still holds `value`."""
-    cdef int64_t deadline = now() + spin_ns
+    cdef int64_t waited = 0, start = now()
     cdef int turn
-    while now() < deadline:
+    while waited < spin_ns:
         for turn in range(16):
             if load(place) != value:
                 return
             pause()
+        if waited > GREEDY_NS:
+            sched_yield()
+        waited = now() - start
     store(&thread.asleep, 1)
     # If the flag is gone, the bell has been rung, and must be taken.
     if load(place) == value or not exchange(&thread.asleep, 0):

@@ -16,6 +16,7 @@ cdef char[80] ZEROS
 cdef enum:
     # The bytes of a square tile. With its source it stays in the second-level cache.
     CROSSED_TILE = 64 << 10
+    SHORT_RUN = 256
 
 
 cdef void in_memory_order(
@@ -49,26 +50,19 @@ cdef int partner(const Axes* axes, Axis inner) noexcept nogil:
     return finest if finest >= 0 else longest
 
 
-cdef void copy_block(
-    char* out, const Py_ssize_t* out_strides, const char* source, const Py_ssize_t* source_strides,
-    const Py_ssize_t* shape, int ndim, Py_ssize_t size, bint stream=False,
-) noexcept nogil:
-    """Copies a block that is not empty, and is best small enough for the cache."""
-    cdef Axes axes
-    cdef Axis inner, outer, place
+cdef void copy_axes(char* out, const char* source, Axes* axes, Py_ssize_t size, bint stream) noexcept nogil:
+    """Copies pieces of `size` bytes, two axes at a time."""
+    cdef Axis outer, place, inner
     cdef Py_ssize_t flat
     cdef Fetch fetch
     cdef Plane plane
-    in_memory_order(&axes, out_strides, source_strides, shape, ndim)
-    if innermost(&axes).out == innermost(&axes).source == size:
-        size *= pop(&axes).size
     if not axes.ndim:
         copy_bytes(out, source, size, stream)
         return
-    inner = pop(&axes)
-    outer = take_out(&axes, partner(&axes, inner))
-    for flat in range(count(&axes)):
-        place = locate(&axes, flat)
+    inner = pop(axes)
+    outer = take_out(axes, partner(axes, inner))
+    for flat in range(count(axes)):
+        place = locate(axes, flat)
         if is_element_size(size):
             plane = Plane(
                 out + place.out, outer.out, inner.out,
@@ -83,6 +77,38 @@ cdef void copy_block(
                 NULL, inner.size, outer.size, size, False, False, stream and size >= 256, 0,
             )
             row_loops.fetch(&fetch)
+
+
+cdef bint repeats_a_run(const Axes* axes, Py_ssize_t size) noexcept nogil:
+    """Whether the outermost axis copies one short, contiguous stretch of the result many times."""
+    cdef int axis
+    if not axes.ndim or axes.at[0].source or axes.at[0].size < 8 or axes.at[0].out > SHORT_RUN:
+        return False
+    for axis in range(axes.ndim - 1, -1, -1):
+        if axes.at[axis].out != size:
+            return False
+        size *= axes.at[axis].size
+    return not is_element_size(axes.at[0].out) or axes.ndim > 1
+
+
+cdef void copy_block(
+    char* out, const Py_ssize_t* out_strides, const char* source, const Py_ssize_t* source_strides,
+    const Py_ssize_t* shape, int ndim, Py_ssize_t size, bint stream=False,
+) noexcept nogil:
+    """Copies a block that is not empty, and is best small enough for the cache."""
+    cdef Axes axes
+    in_memory_order(&axes, out_strides, source_strides, shape, ndim)
+    if innermost(&axes).out == innermost(&axes).source == size:
+        size *= pop(&axes).size
+    if not repeats_a_run(&axes, size):
+        copy_axes(out, source, &axes, size, stream)
+        return
+    cdef Axis repeats = take_out(&axes, 0)
+    cdef Py_ssize_t done = repeats.out, total = repeats.out * repeats.size
+    copy_axes(out, source, &axes, size, False)
+    while done < total:
+        memcpy(out + done, out, min(done, total - done))
+        done *= 2
 
 
 cdef void copy_bytes(char* out, const char* source, Py_ssize_t nbytes, bint stream) noexcept nogil:

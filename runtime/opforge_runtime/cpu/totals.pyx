@@ -22,6 +22,8 @@ cdef enum:
     BLOCK = 16 << 10
     NARROW_ROW = 16
     FEW_CELLS = 2048
+    # More totals than this leave the cache.
+    MOST_CELLS = 256 << 10
     # Too few for threads to own some each.
     FEW_ROWS = 256
     MOST_PARTS = 16
@@ -62,7 +64,7 @@ cdef bint suits_totals(Py_ssize_t height, Py_ssize_t width, Py_ssize_t size, Py_
         return True
     if height <= FEW_ROWS:
         return cells <= HALF // 16 and n >= max(cells, 64 * height) or width * size <= NARROW_ROW
-    return width * size <= NARROW_ROW and height <= 8.0 * n and cells <= max(HALF // 16, 4.0 * n)
+    return width * size <= NARROW_ROW and height <= 8.0 * n and cells <= min(MOST_CELLS, max(HALF // 16, 4.0 * n))
 
 
 cdef inline Py_ssize_t padded(Py_ssize_t nbytes) noexcept nogil:

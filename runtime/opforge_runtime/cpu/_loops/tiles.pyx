@@ -128,7 +128,7 @@ cdef inline void weave_sized(Weave job, int size, bint weaving) noexcept nogil:
         done = weave_few(job, 2, size, weaving)
     elif dense and job.count == 4 and side >= 4:
         done = weave_few(job, 4, size, weaving)
-    elif job.count >= side and job.length >= side:
+    elif job.count >= side and job.length >= side and (side > 1 or job.count > BAND):
         weave_squares(job, size, weaving)
         return
     elif dense and 4 < job.count <= 8 and side >= 8:

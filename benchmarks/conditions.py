@@ -3,7 +3,7 @@
 import ctypes
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from importlib import import_module
 from multiprocessing import Manager
@@ -23,7 +23,8 @@ THREADED = {
     "mid-size": calls.compare("less_than", (500_001,), "float32"),
     "large": calls.compare("less_than", (12_000_001,), "float32"),
 }
-WINDOW = 1.5  # seconds for which a throughput is measured
+WINDOW = 0.6  # seconds for which a throughput is measured
+ROUNDS = 5  # turns that each setting takes, since a shared machine's speed drifts
 BUSY_TARGET = 0.75
 
 SQUARE, IDS = (4001, 3999), Ids((400_001,), 200_003)
@@ -60,6 +61,10 @@ GROWING_WITH_IDS = (
 GROWTH_SIZE = 6 * 10**6  # 48 MB of float64, which is past most processors' caches
 
 
+def medians(samples: Iterable[Iterable[float]]) -> list[float]:
+    return [statistics.median(column) for column in zip(*samples, strict=True)]
+
+
 def ready(workload: Workload) -> Call:
     call = ours.bind(workload.op, workload.values())
     repeat_for(call, 0.1)
@@ -85,8 +90,11 @@ def busy() -> Table:
     table = [["Call", "Processes", "Default threads, calls/s", "One thread", "Kept", "Target"]]
     for name, workload in THREADED.items():
         for processes in (2, 4):
-            default = crowd_throughput(workload, processes)
-            single = crowd_throughput(workload, processes, **ONE_THREAD)
+            rounds = [
+                [crowd_throughput(workload, processes, **each) for each in ({}, ONE_THREAD)]
+                for _ in range(ROUNDS)
+            ]
+            default, single = medians(rounds)
             figures = f"{default:.0f}", f"{single:.0f}", f"{default / single:.0%}"
             table.append([name, str(processes), *figures, f"{BUSY_TARGET:.0%}"])
     return table
@@ -124,15 +132,18 @@ def between_torch_calls(workload: Workload) -> tuple[float, float]:
     repeat_for(pair, WINDOW / 3)
     samples.clear()
     repeat_for(pair, WINDOW)
-    own, both = map(statistics.median, zip(*samples, strict=True))
+    own, both = medians(samples)
     return own, both
 
 
 def interleaved() -> Table:
     table = [["Call", "Timed", "Default threads", "One thread", "Speed-up", "Target"]]
     for name, workload in THREADED.items():
-        default = run_alone(between_torch_calls, workload)
-        single = run_alone(between_torch_calls, workload, **ONE_THREAD)
+        rounds = [
+            [run_alone(between_torch_calls, workload, **each) for each in ({}, ONE_THREAD)]
+            for _ in range(ROUNDS)
+        ]
+        default, single = map(medians, zip(*rounds, strict=True))
         for timed, many, one in zip(("ours", "ours and PyTorch's"), default, single, strict=True):
             table.append([name, timed, duration(many), duration(one), f"{one / many:.2f}x", "1x"])
     return table

@@ -12,7 +12,7 @@ from setuptools.command.build_ext import build_ext
 
 #: The last four keep results the same on every instruction set, and let loops vectorise.
 _FLAGS = (
-    *("-g0", "-fvisibility=hidden", "-fwrapv", "-fno-strict-aliasing"),
+    *("-g0", "-fvisibility=hidden", "-fno-plt", "-fwrapv", "-fno-strict-aliasing"),
     *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
 )
 _X86 = {

@@ -87,7 +87,9 @@ TABLE = (
     DType("uint16", "unsigned", 2, "uint16_t", 16),
     DType("uint32", "unsigned", 4, "uint32_t", 32),
     DType("uint64", "unsigned", 8, "uint64_t", 64),
-    DType("float16", "floating", 2, "uint16_t", 11, 5, computes_as="float32", converts_in_runs=True),
+    DType(
+        "float16", "floating", 2, "uint16_t", 11, 5, computes_as="float32", converts_in_runs=True
+    ),
     DType("bfloat16", "floating", 2, "uint16_t", 8, 8, computes_as="float32", module="ml_dtypes"),
     DType("float32", "floating", 4, "float", 24, 8),
     DType("float64", "floating", 8, "double", 53, 11),

@@ -1,8 +1,6 @@
 """The base of every family: it reads and checks arguments, for real calls and `infer` alike."""
 
-from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_CheckExact
 from cpython.number cimport PyNumber_Index
-from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from opforge_runtime.core.dtypes cimport MAX_TYPE_NUMBER, bit
@@ -74,10 +72,6 @@ cdef class Driver:
         label, dtype = dtypes.popitem()
         raise DTypeError(f"{self.name}: {label} has dtype {dtype}, which no kernel takes")
 
-    cdef object array(self, Call* call, int slot, View* view):
-        """Describes an array argument. `view` is good while the caller keeps the result."""
-        return self.convert(call, slot, argument(call, slot), view, -1)
-
     cdef object convert(self, Call* call, int slot, value, View* view, Py_ssize_t position):
         """`array` for `value`, which is at `position` in the argument, unless that is negative."""
         if not PyArray_CheckExact(value):
@@ -132,22 +126,9 @@ cdef class Driver:
             pass
         raise TypeError(f"{self.name}: {self.names[slot]} takes integers, not {brief(value)}")
 
-    cdef Py_ssize_t integer(self, Call* call, int slot, Py_ssize_t default) except? -1:
-        """An integer argument. One past 64 bits becomes the nearest that can be negated."""
-        cdef int overflow
-        if not given(self, call, slot):
-            return default
-        number = self.whole_number(slot, argument(call, slot))
-        cdef Py_ssize_t value = PyLong_AsLongLongAndOverflow(number, &overflow)
-        return overflow * PY_SSIZE_T_MAX if overflow else max(value, -PY_SSIZE_T_MAX)
-
-    cdef int axis(self, Call* call, int slot, int ndim) except -1:
-        """One of `ndim` axes, counted from the start. The first, if no parameter says."""
-        cdef Py_ssize_t axis = self.integer(call, slot, 0)
-        if not -ndim <= axis < ndim:
-            name = "the axis" if slot == ABSENT else self.names[slot]
-            raise np.exceptions.AxisError(axis, ndim, f"{self.name}: {name} must lie in [{-ndim}, {ndim})")
-        return axis + ndim if axis < 0 else axis
+    cdef int refuse_axis(self, int slot, Py_ssize_t axis, int ndim) except -1:
+        name = "the axis" if slot == ABSENT else self.names[slot]
+        raise np.exceptions.AxisError(axis, ndim, f"{self.name}: {name} must lie in [{-ndim}, {ndim})")
 
     cdef Py_ssize_t size(self, Call* call, int slot, value) except -1:
         """`value`, from the argument at `slot`, as a size."""

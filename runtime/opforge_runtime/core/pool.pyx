@@ -45,10 +45,15 @@ cdef enum:
     CHUNKS_PER_THREAD = 32
     # A smaller job is over before a sleeping worker could join it.
     WORTH_WAKING = 2 << 20
+    # For a job of this size, waking one in vain costs under a hundredth.
+    ALWAYS_WAKE = 32 << 20
+    MOST_SKIPPED = 63
     # How long a thread looks for work, or for the last chunk to end, before it sleeps.
     SPIN_NS = 50_000
     # After this long, it offers its core to others between looks.
     GREEDY_NS = 2_000
+    # How long it sleeps at once instead, after another thread has taken that offer.
+    CROWDED_NS = 20_000_000
     JOB_HEAD = 384
 
 MOST_THREADS = MAX_THREADS
@@ -59,7 +64,8 @@ cdef struct Thread:
     int64_t asleep
     PyThread_type_lock bell
     char* scratch
-    char padding[96]
+    int64_t crowded_until
+    char padding[88]
 
 cdef struct Pool:
     char leading_padding[64]
@@ -71,6 +77,7 @@ cdef struct Pool:
     int64_t chunks
     int64_t float_mode
     int64_t waking
+    int64_t callers_cpu
     char padding[128]
     # The chunks that workers have ever finished. Callers only read it, which saves moving its line.
     int64_t finished
@@ -87,6 +94,7 @@ cdef int limit = 1
 cdef int started = 0
 cdef bint busy = False
 cdef int64_t last_job_end = 0
+cdef int patience = 0, jobs_to_skip = 0
 cdef char* spare_scratch = NULL
 
 
@@ -98,16 +106,24 @@ cdef int64_t now() noexcept nogil:
 
 cdef void wait_while(int64_t* place, int64_t value, Thread* thread, int64_t spin_ns) noexcept nogil:
     """Spins, then sleeps until `ring`. It may return while `place` still holds `value`."""
-    cdef int64_t waited = 0, start = now()
+    cdef int64_t start = now()
+    cdef int64_t time = start, before
     cdef int turn
-    while waited < spin_ns:
+    if start < thread.crowded_until:
+        spin_ns = min(spin_ns, GREEDY_NS)
+    while time - start < spin_ns:
         for turn in range(16):
             if load(place) != value:
                 return
             pause()
-        if waited > GREEDY_NS:
+        if time - start > GREEDY_NS:
             sched_yield()
-        waited = now() - start
+        before, time = time, now()
+        # Another thread took the core. A sleeper gets it back when woken, but one that yields waits.
+        if time - before > 4 * SPIN_NS:
+            thread.crowded_until = time + CROWDED_NS
+            if load(place) != value:
+                return
     store(&thread.asleep, 1)
     # If the flag is gone, the bell has been rung, and must be taken.
     if load(place) == value or not exchange(&thread.asleep, 0):
@@ -163,6 +179,8 @@ cdef void* serve(void* position) noexcept nogil:
         posted = load(&pool.posted)
         threads = posted & 0xFFFF
         if me < threads:
+            # When no core is idle, Linux wakes a thread on its waker's, where it is of no help.
+            leave_cpu(load(&pool.callers_cpu))
             # Another core's lines take long to come, so they are all asked for at once.
             prefetch_bytes(<char*><size_t>load(<int64_t*>&pool.job), JOB_HEAD)
             done = work(me, threads, pool.threads[me].scratch)
@@ -220,29 +238,53 @@ cdef int threads_for(double cost) noexcept:
     return limit if cost >= <double>SHARE * limit else max(1, <int>(cost / SHARE))
 
 
-cdef void share(Task task, void* job, Py_ssize_t items, double cost, int threads, char* scratch) noexcept nogil:
+cdef bint share(
+    Task task, void* job, Py_ssize_t items, double cost, int threads, bint waking, char* scratch
+) noexcept nogil:
+    """Runs a job on the pool. Returns whether workers took part, without keeping the caller waiting long."""
     global expected
+    cdef int64_t start = now()
     cdef int64_t finished, chunks = min(items, <int64_t>min(cost / CHUNK, CHUNKS_PER_THREAD * threads))
     cdef int me
     pool.task, pool.items, pool.chunks = task, items, chunks
     publish(<int64_t*>&pool.job, <size_t>job)
     pool.float_mode = float_mode()
-    # In a run of small jobs, a worker that wakes too late for this one is there for the next.
-    publish(&pool.waking, cost >= WORTH_WAKING or now() - last_job_end < SPIN_NS)
+    publish(&pool.waking, waking)
+    publish(&pool.callers_cpu, current_cpu())
     for me in range(threads):
         publish(&pool.threads[me].chunks, (chunks * me // threads) << 32 | chunks * (me + 1) // threads)
     store(&pool.posted, ((pool.posted >> 16) + 1) << 16 | threads)
-    expected += chunks - work(0, threads, scratch)
+    chunks -= work(0, threads, scratch)
+    expected += chunks
+    cdef int64_t worked = now()
     while True:
         finished = load(&pool.finished)
         if finished == expected:
-            return
+            return chunks > 0 and now() - worked < worked - start
         wait_while(&pool.finished, finished, &pool.threads[0], SPIN_NS)
+
+
+cdef bint should_wake(double cost) noexcept:
+    # In a run of small jobs, a worker that wakes too late for this one is there for the next.
+    return cost >= ALWAYS_WAKE or not jobs_to_skip and (cost >= WORTH_WAKING or now() - last_job_end < SPIN_NS)
+
+
+cdef void learn(bint woke, bint helped) noexcept:
+    """Wakes workers ever more rarely while that brings no help, as when other threads hold the cores."""
+    global last_job_end, patience, jobs_to_skip
+    last_job_end = now()
+    if helped:
+        patience, jobs_to_skip = patience * 7 // 8, 0
+    elif woke:
+        patience = jobs_to_skip = min(2 * patience + 1, MOST_SKIPPED)
+    elif jobs_to_skip:
+        jobs_to_skip -= 1
 
 
 cdef int run(Task task, void* job, Py_ssize_t items, double cost) except -1:
     """Does all `items`, which together cost about as much as moving `cost` bytes."""
-    global started, busy, last_job_end, spare_scratch
+    global started, busy, spare_scratch
+    cdef bint waking, helped
     if items <= 0:
         return 0
     cdef char* scratch = spare_scratch if spare_scratch else new_scratch()
@@ -257,15 +299,20 @@ cdef int run(Task task, void* job, Py_ssize_t items, double cost) except -1:
     # If the system refuses a thread, those that there are do the work.
     while 1 < threads > started and start_thread(started):
         started += 1
-    if min(threads, started) > 1:
-        busy, threads = True, min(threads, started)
+    threads = min(threads, started)
+    waking = threads > 1 and should_wake(cost)
+    if threads > 1 and (waking or not load(&pool.threads[1].asleep)):
+        busy = True
         with nogil:
-            share(task, job, items, cost, threads, scratch)
-        busy, last_job_end = False, now()
+            helped = share(task, job, items, cost, threads, waking, scratch)
+        learn(waking, helped)
+        busy = False
     else:
         with nogil:
             task(job, 0, items, scratch)
             end_streams()
+        if threads > 1:
+            learn(False, False)
     if spare_scratch:
         free(scratch)
     else:

@@ -22,3 +22,20 @@
 #else
 #error "opforge runs on x86-64 and aarch64"
 #endif
+
+#ifdef __linux__
+#include <sched.h>
+#define opforge_current_cpu() sched_getcpu()
+
+/* Moves this thread to another CPU that it may use, and then allows it all of them again. */
+static inline void opforge_leave_cpu(int cpu) {
+    cpu_set_t allowed, others;
+    if (cpu < 0 || cpu != sched_getcpu() || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    others = allowed;
+    CPU_CLR(cpu, &others);
+    if (!sched_setaffinity(0, sizeof others, &others)) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+#define opforge_current_cpu() (-1)
+#define opforge_leave_cpu(cpu) ((void)0)
+#endif

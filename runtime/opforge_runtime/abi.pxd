@@ -89,7 +89,7 @@ cdef struct SumLoops:
     LaneLoop accumulate
     # Adds totals to totals.
     LaneLoop merge
-    # Rounds totals to the dtype.
+    # Rounds totals to the dtype. This and `narrow` may change the NaNs in their source.
     LaneLoop finish
     # Rounds unrounded sums to the dtype.
     LaneLoop narrow

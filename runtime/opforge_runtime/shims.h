@@ -86,16 +86,16 @@ static inline int opforge_pack_flags(uint8_t* out, const void* flags, int size, 
 #define OPFORGE_VECTOR 16
 #endif
 
-/* Runs `statement` on `*a` and `*b`, which lie in `out` and `source`: whole vectors first, then
- * single lanes. Left to itself, gcc unrolls a short loop first, and then fails to vectorise it. */
-#define OPFORGE_LANES(out, source, n, statement) do { \
+/* Runs a statement on `*a` and `*b`, which lie in `out` and `source`: `wide` on whole vectors, then
+ * `narrow` on single lanes. Left to itself, gcc unrolls a short loop, and fails to vectorise it. */
+#define OPFORGE_LANES_BY(out, source, n, wide, narrow) do { \
         typedef __typeof__(*(out)) single __attribute__((aligned(1), may_alias)); \
         typedef __typeof__(*(out)) small __attribute__((vector_size(16), aligned(1), may_alias)); \
         typedef __typeof__(*(out)) large __attribute__((vector_size(OPFORGE_VECTOR), aligned(1), may_alias)); \
         int lane_ = 0; \
-        OPFORGE_PIECES(large, out, source, n, statement) \
-        OPFORGE_PIECES(small, out, source, n, statement) \
-        OPFORGE_PIECES(single, out, source, n, statement) \
+        OPFORGE_PIECES(large, out, source, n, wide) \
+        OPFORGE_PIECES(small, out, source, n, wide) \
+        OPFORGE_PIECES(single, out, source, n, narrow) \
     } while (0)
 #define OPFORGE_PIECES(piece, out, source, n, statement) \
     for (; lane_ + (int)(sizeof(piece) / sizeof(single)) <= (n); lane_ += sizeof(piece) / sizeof(single)) { \
@@ -103,6 +103,7 @@ static inline int opforge_pack_flags(uint8_t* out, const void* flags, int size, 
         const piece* b __attribute__((unused)) = (const piece*)((const single*)(source) + lane_); \
         statement; \
     }
+#define OPFORGE_LANES(out, source, n, statement) OPFORGE_LANES_BY(out, source, n, statement, statement)
 
 #define opforge_zero_lanes(out, n) OPFORGE_LANES(out, out, n, *a = (__typeof__(*a)){0})
 #define opforge_copy_lanes(out, source, n) OPFORGE_LANES(out, source, n, *a = *b)
@@ -110,3 +111,8 @@ static inline int opforge_pack_flags(uint8_t* out, const void* flags, int size, 
 #define opforge_or_lanes(out, source, n) OPFORGE_LANES(out, source, n, *a |= (__typeof__(*a))(*b != 0) & 1)
 #define opforge_add_scaled_lanes(out, source, factor, n) OPFORGE_LANES(out, source, n, *a += (factor) * *b)
 #define opforge_divide_lanes(out, divisor, n) OPFORGE_LANES(out, out, n, *a /= (divisor))
+
+/* Which of two NaNs a sum keeps is up to the compiler, so every NaN becomes the one of all ones. */
+#define opforge_settle_nans(out, n) OPFORGE_LANES_BY(out, out, n, \
+    *a = (__typeof__(*a))((__typeof__(*a != *a))*a | (*a != *a)), \
+    if (__builtin_expect(*a != *a, 0)) memset(a, 0xFF, sizeof *a))

@@ -12,13 +12,14 @@ cdef extern from "shims.h" nogil:
     float abs_float32 "__builtin_fabsf"(float value)
     double abs_float64 "__builtin_fabs"(double value)
     void prefetch "opforge_prefetch"(const void* address)
-    # Macros over `n` lanes of the type that `out` points to, for a constant `n`.
+    # Macros over `n` lanes of the type that `out` points to. A constant `n` unrolls them.
     void zero_lanes "opforge_zero_lanes"(...)
     void copy_lanes "opforge_copy_lanes"(...)
     void add_lanes "opforge_add_lanes"(...)
     void or_lanes "opforge_or_lanes"(...)
     void add_scaled_lanes "opforge_add_scaled_lanes"(...)
     void divide_lanes "opforge_divide_lanes"(...)
+    void settle_nans "opforge_settle_nans"(...)
     # Each returns how many of the first `n` it converted: none without the instructions for it.
     int widen_float16_natively "opforge_widen_float16"(float* out, const void* source, int n)
     int pack_flags_natively "opforge_pack_flags"(c.uint8_t* out, const void* flags, int size, int n)

@@ -939,6 +939,7 @@ cdef inline void strip__float16(
             )
     if job.mean and last > first:
         divide_lanes(sums, <float32_t>(last - first), lanes)
+    settle_nans(sums, lanes)
     if not job.unrounded:
         narrow_run_float16(out + column * 2, sums, lanes)
         return
@@ -1000,18 +1001,23 @@ cdef inline Py_ssize_t add_rows__float16(
         lane = 0
         while lanes - lane >= 16:
             add_row__float16(sums + lane, row + lane * 2, True, weight, 16)
+            settle_nans(sums + lane, 16)
             lane += 16
         if lanes - lane >= 8:
             add_row__float16(sums + lane, row + lane * 2, True, weight, 8)
+            settle_nans(sums + lane, 8)
             lane += 8
         if lanes - lane >= 4:
             add_row__float16(sums + lane, row + lane * 2, True, weight, 4)
+            settle_nans(sums + lane, 4)
             lane += 4
         if lanes - lane >= 2:
             add_row__float16(sums + lane, row + lane * 2, True, weight, 2)
+            settle_nans(sums + lane, 2)
             lane += 2
         if lanes - lane >= 1:
             add_row__float16(sums + lane, row + lane * 2, True, weight, 1)
+            settle_nans(sums + lane, 1)
             lane += 1
     return last
 
@@ -1108,11 +1114,13 @@ cdef void merge__float16(char* totals, const char* source, Py_ssize_t n) noexcep
 
 cdef void finish__float16(char* out, const char* totals, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t i
+    settle_nans(<float64_t*>totals, n)
     for i in range(n):
         (<float16_out>out)[i] = narrow_float16(round_to_odd((<float64_in>totals)[i]))
 
 
 cdef void narrow__float16(char* out, const char* sums, Py_ssize_t n) noexcept nogil:
+    settle_nans(<float32_t*>sums, n)
     narrow_run_float16(out, <const float32_t*>sums, n)
 
 
@@ -1167,6 +1175,7 @@ cdef inline void strip__bfloat16(
             )
     if job.mean and last > first:
         divide_lanes(sums, <float32_t>(last - first), lanes)
+    settle_nans(sums, lanes)
     if not job.unrounded:
         narrow_run_bfloat16(out + column * 2, sums, lanes)
         return
@@ -1228,18 +1237,23 @@ cdef inline Py_ssize_t add_rows__bfloat16(
         lane = 0
         while lanes - lane >= 16:
             add_row__bfloat16(sums + lane, row + lane * 2, True, weight, 16)
+            settle_nans(sums + lane, 16)
             lane += 16
         if lanes - lane >= 8:
             add_row__bfloat16(sums + lane, row + lane * 2, True, weight, 8)
+            settle_nans(sums + lane, 8)
             lane += 8
         if lanes - lane >= 4:
             add_row__bfloat16(sums + lane, row + lane * 2, True, weight, 4)
+            settle_nans(sums + lane, 4)
             lane += 4
         if lanes - lane >= 2:
             add_row__bfloat16(sums + lane, row + lane * 2, True, weight, 2)
+            settle_nans(sums + lane, 2)
             lane += 2
         if lanes - lane >= 1:
             add_row__bfloat16(sums + lane, row + lane * 2, True, weight, 1)
+            settle_nans(sums + lane, 1)
             lane += 1
     return last
 
@@ -1336,11 +1350,13 @@ cdef void merge__bfloat16(char* totals, const char* source, Py_ssize_t n) noexce
 
 cdef void finish__bfloat16(char* out, const char* totals, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t i
+    settle_nans(<float64_t*>totals, n)
     for i in range(n):
         (<bfloat16_out>out)[i] = narrow_bfloat16(round_to_odd((<float64_in>totals)[i]))
 
 
 cdef void narrow__bfloat16(char* out, const char* sums, Py_ssize_t n) noexcept nogil:
+    settle_nans(<float32_t*>sums, n)
     narrow_run_bfloat16(out, <const float32_t*>sums, n)
 
 
@@ -1392,6 +1408,7 @@ cdef inline void strip__float32(
             )
     if job.mean and last > first:
         divide_lanes(sums, <float32_t>(last - first), lanes)
+    settle_nans(sums, lanes)
     copy_lanes(<float32_t*>out + column, sums, lanes)
 
 
@@ -1450,18 +1467,23 @@ cdef inline Py_ssize_t add_rows__float32(
         lane = 0
         while lanes - lane >= 16:
             add_row__float32(sums + lane, row + lane * 4, True, weight, 16)
+            settle_nans(sums + lane, 16)
             lane += 16
         if lanes - lane >= 8:
             add_row__float32(sums + lane, row + lane * 4, True, weight, 8)
+            settle_nans(sums + lane, 8)
             lane += 8
         if lanes - lane >= 4:
             add_row__float32(sums + lane, row + lane * 4, True, weight, 4)
+            settle_nans(sums + lane, 4)
             lane += 4
         if lanes - lane >= 2:
             add_row__float32(sums + lane, row + lane * 4, True, weight, 2)
+            settle_nans(sums + lane, 2)
             lane += 2
         if lanes - lane >= 1:
             add_row__float32(sums + lane, row + lane * 4, True, weight, 1)
+            settle_nans(sums + lane, 1)
             lane += 1
     return last
 
@@ -1558,11 +1580,13 @@ cdef void merge__float32(char* totals, const char* source, Py_ssize_t n) noexcep
 
 cdef void finish__float32(char* out, const char* totals, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t i
+    settle_nans(<float64_t*>totals, n)
     for i in range(n):
         (<float32_out>out)[i] = <float32_t>(<float64_in>totals)[i]
 
 
 cdef void narrow__float32(char* out, const char* sums, Py_ssize_t n) noexcept nogil:
+    settle_nans(<float32_t*>sums, n)
     memcpy(out, sums, n * 4)
 
 
@@ -1614,6 +1638,7 @@ cdef inline void strip__float64(
             )
     if job.mean and last > first:
         divide_lanes(sums, <float64_t>(last - first), lanes)
+    settle_nans(sums, lanes)
     copy_lanes(<float64_t*>out + column, sums, lanes)
 
 
@@ -1669,15 +1694,19 @@ cdef inline Py_ssize_t add_rows__float64(
         lane = 0
         while lanes - lane >= 8:
             add_row__float64(sums + lane, row + lane * 8, True, weight, 8)
+            settle_nans(sums + lane, 8)
             lane += 8
         if lanes - lane >= 4:
             add_row__float64(sums + lane, row + lane * 8, True, weight, 4)
+            settle_nans(sums + lane, 4)
             lane += 4
         if lanes - lane >= 2:
             add_row__float64(sums + lane, row + lane * 8, True, weight, 2)
+            settle_nans(sums + lane, 2)
             lane += 2
         if lanes - lane >= 1:
             add_row__float64(sums + lane, row + lane * 8, True, weight, 1)
+            settle_nans(sums + lane, 1)
             lane += 1
     return last
 
@@ -1742,11 +1771,13 @@ cdef void merge__float64(char* totals, const char* source, Py_ssize_t n) noexcep
 
 cdef void finish__float64(char* out, const char* totals, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t i
+    settle_nans(<float64_t*>totals, n)
     for i in range(n):
         (<float64_out>out)[i] = (<float64_in>totals)[i]
 
 
 cdef void narrow__float64(char* out, const char* sums, Py_ssize_t n) noexcept nogil:
+    settle_nans(<float64_t*>sums, n)
     memcpy(out, sums, n * 8)
 
 

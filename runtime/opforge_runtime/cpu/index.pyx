@@ -67,14 +67,27 @@ cdef int64_t* resolve_all(Index* index) except NULL:
 
 cdef Py_ssize_t first_invalid(Index* index) except -2:
     """The flat position of the first invalid index, or -1."""
-    cdef Py_ssize_t start = 0, step = BLOCK, n = elements(index.view)
+    cdef View distinct = index.view[0]
+    cdef Index once = Index(&distinct, index.bounds, 0)
+    cdef int axis
+    for axis in range(distinct.ndim):
+        if not distinct.strides[axis]:
+            distinct.shape[axis] = min(distinct.shape[axis], 1)
+    cdef Py_ssize_t flat = 0, start = 0, step = BLOCK, n = elements(&distinct)
     cdef int64_t* rows = <int64_t*>borrow(2 * BLOCK, sizeof(int64_t))
     while start < n:
-        if not resolve_range(index, rows, start, min(step, n - start), <char*>(rows + BLOCK)) & FOUND_INVALID:
+        if not resolve_range(&once, rows, start, min(step, n - start), <char*>(rows + BLOCK)) & FOUND_INVALID:
             start += step
         elif step == 1:
             break
         else:
             step = 1
     give_back(rows)
-    return start if start < n else -1
+    index.found |= once.found
+    if start >= n:
+        return -1
+    step = 1
+    for axis in range(distinct.ndim - 1, -1, -1):
+        flat, start = flat + start % distinct.shape[axis] * step, start // distinct.shape[axis]
+        step *= index.view.shape[axis]
+    return flat

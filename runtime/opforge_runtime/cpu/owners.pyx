@@ -191,7 +191,8 @@ cdef int sum_by_owner(
         job.additions.counts = <uint16_t*>borrow(job.height + COUNTS_GAP, job.owners * sizeof(uint16_t))
         if job.n > SUM_BLOCK:
             job.places = <int64_t*>borrow(job.height, sizeof(int64_t))
-            job.long_rows = <char*>borrow(job.n // SUM_BLOCK, long_row_size(&job))
+            # If another thread changes the indices meanwhile, every owner may find them its own.
+            job.long_rows = <char*>borrow(min(job.height, job.n // SUM_BLOCK * job.owners), long_row_size(&job))
         return run(sum_owners, &job, job.owners, cost)
     finally:
         give_back(job.additions.sums if rounds else NULL)

@@ -21,18 +21,21 @@ cdef inline void split(
     Slices* slices, const View* table, const View* listed, int axis, bint reads_table
 ) noexcept nogil:
     cdef int own, other, rank = listed.ndim - table.ndim + 1
-    cdef bint has_columns = False
-    slices.batch.ndim = slices.positions.ndim = 0
+    cdef Axis shared
+    cdef Axes inner
+    slices.batch.ndim = slices.positions.ndim = inner.ndim = 0
     slices.table_row = table.strides[axis]
     for own in range(table.ndim):
         if own == axis:
             continue
         other = own if own < axis else own + rank - 1
-        has_columns |= own > axis and table.shape[own] > 1
-        if reads_table:
-            push(&slices.batch, Axis(table.shape[own], listed.strides[other], table.strides[own]))
-        else:
-            push(&slices.batch, Axis(table.shape[own], table.strides[own], listed.strides[other]))
-    slices.columns = pop(&slices.batch) if has_columns else Axis(1, table.dtype.size, table.dtype.size)
+        shared = Axis(table.shape[own], listed.strides[other], table.strides[own])
+        if not reads_table:
+            shared.out, shared.source = shared.source, shared.out
+        # The columns never reach across the indexed axis, so a slice's size bounds them.
+        push(&slices.batch if own < axis else &inner, shared)
+    slices.columns = pop(&inner) if inner.ndim else Axis(1, table.dtype.size, table.dtype.size)
+    for own in range(inner.ndim):
+        push(&slices.batch, inner.at[own])
     for other in range(axis, axis + rank):
         push(&slices.positions, Axis(listed.shape[other], listed.strides[other], listed.strides[other]))

@@ -17,6 +17,7 @@ from opforge_runtime.cpu.slices cimport Slices, split
 
 cdef enum:
     # The scratch holds totals in its first half, and elements on their way in or out in the rest.
+    # That has room for a row of HALF // 4 bytes, before the resolved indices.
     HALF = SCRATCH // 2
     # The bytes of totals that are finished at a time.
     BLOCK = 16 << 10
@@ -62,6 +63,8 @@ cdef bint suits_totals(Py_ssize_t height, Py_ssize_t width, Py_ssize_t size, Py_
     cdef double cells = <double>height * width
     if cells <= FEW_CELLS and n * <double>width <= 4 * FEW_CELLS:
         return True
+    if <double>width * size > HALF // 4:
+        return False
     if height <= FEW_ROWS:
         return cells <= HALF // 16 and n >= max(cells, 64 * height) or width * size <= NARROW_ROW
     return width * size <= NARROW_ROW and height <= 8.0 * n and cells <= min(MOST_CELLS, max(HALF // 16, 4.0 * n))

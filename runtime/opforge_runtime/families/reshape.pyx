@@ -35,7 +35,10 @@ cdef class Family(Driver):
         else:
             self.given_shape(call, &out, &source)
         if not call.symbols and not source.swapped and (source.contiguous or restride(&out, &source)):
-            return view_of(base, &out, NULL if source.contiguous else out.strides)
+            try:
+                return view_of(base, &out, NULL if source.contiguous else out.strides)
+            except ValueError:
+                pass  # The shape is too big, which allocating words better.
         array = fresh(self, call, &out)
         if not call.symbols:
             dense_view(&dense, &source, out.data)

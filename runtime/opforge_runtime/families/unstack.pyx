@@ -28,7 +28,11 @@ cdef class Family(Driver):
         start_view(&part, source.dtype, NULL)
         extend(call, &part, source.shape, axis)
         extend(call, &part, source.shape + axis + 1, source.ndim - axis - 1)
-        cdef Strand* strands = <Strand*>borrow(count, sizeof(Strand))
+        cdef Strand* strands
+        try:
+            strands = <Strand*>borrow(count, sizeof(Strand))
+        except MemoryError:
+            raise MemoryError(f"{self.name}: no memory for {count} results") from None
         try:
             arrays = []
             for k in range(count):

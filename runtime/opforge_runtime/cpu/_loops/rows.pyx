@@ -194,6 +194,8 @@ cdef void fetch_long(Fetch job) noexcept nogil:
 
 cdef void fetch(const Fetch* job) noexcept nogil:
     cdef Py_ssize_t nbytes = job.nbytes
+    if not job.count:
+        return
     if nbytes > 128 or (job.stream and nbytes >= 32 and not nbytes & 15 and job.out_stride == nbytes):
         fetch_long(job[0])
     elif nbytes == 1:

@@ -22,6 +22,7 @@ _X86 = {
 _DIRECTIVES = {
     "language_level": 3,
     "auto_pickle": False,
+    "autotestdict": False,
     # Plain built-in functions are quicker to call, and torch.compile can substitute them.
     "binding": False,
     "boundscheck": False,

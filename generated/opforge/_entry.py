@@ -4,9 +4,17 @@
 They are in Python's syntax so that `cdef` or `include` can be an argument's name.
 """
 
+from builtins import ImportError as _ImportError
+
+import cython as _cython
+
+if not _cython.compiled:
+    raise _ImportError("opforge is not compiled; run 'opforge build' in its project")
 _api = _connect()
 
 from ._registry import SUITE as _SUITE
+
+_SUITE.require_current("_entry", "f648f2a4b01a733f")
 
 _less_than__op = _SUITE.driver("less_than")
 _less_equal__op = _SUITE.driver("less_equal")

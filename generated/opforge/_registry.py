@@ -1218,4 +1218,4 @@ OPS = (
     ),
 )
 
-SUITE = Suite("opforge", OPS, DTYPES, CASTS, modules=('maps', 'casts', 'sums'))
+SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': 'f648f2a4b01a733f', 'maps': 'de4bee22e99eb22b', 'casts': '3c8a078a5783371b', 'sums': '5dba8e450d574fa5'})

@@ -83,16 +83,30 @@ class Suite:
         ops: Sequence[OpInfo],
         dtypes: Sequence[DTypeInfo],
         casts: Mapping[tuple[str, str], str],
-        modules: Sequence[str],
+        digests: Mapping[str, str],
     ) -> None:
         self.package = package
         self.registry: Mapping[str, OpInfo] = MappingProxyType({op.name: op for op in ops})
         #: The address of each compiled loop, by name.
         self.loops: dict[str, int] = {}
-        for module in modules:
-            self.loops.update(isa.load(f"{package}._loops.{module}").LOOPS)
+        self._digests = digests
+        for name in digests.keys() - {"_entry"}:
+            try:
+                module = isa.load(f"{package}._loops.{name}")
+            except ModuleNotFoundError:
+                self.require_current(name, None)
+            self.require_current(name, module.DIGEST)
+            self.loops.update(module.LOOPS)
         self.dtypes = DTypes(dtypes, casts, self.loops)
         self._drivers: dict[str, Driver] = {}
+
+    def require_current(self, module: str, digest: str | None) -> None:
+        """Refuses a module that was compiled from other sources than this table describes."""
+        if digest != self._digests[module]:
+            raise ImportError(
+                f"{self.package} was generated again after it was compiled; "
+                "run 'opforge build' in its project"
+            )
 
     def _info(self, op: str) -> OpInfo:
         if op not in self.registry:

@@ -44,6 +44,19 @@ ops:
     grad:
       x: grad * conj(factor)
       scale: grad * conj(x) * (2 if twice else 1) * n
+  scalars:
+    signature: "(x: int8, *, a: bool = True) -> tuple[bool, int8]"
+    elementwise: x + 2 * 3 > 0, x * (a + a)
+  is_tenth:
+    signature: "(x: T, *, tenth: float = 0.1) -> tuple[bool, bool, bool]"
+    dtypes: {T: [floating]}
+    elementwise: x == 0.1, x == tenth, x >= 65520 or x <= 3e-8
+  negative:
+    signature: "(x: T) -> T"
+    dtypes: {T: [bool, int32, float32]}
+    backends: {cpu: {exclude: bool, why: It has no negative.}}
+    elementwise: {floating: "sign = -1.0\nreturn sign * x", integer: -x}
+    grad: {x: sign * grad}
   on:
     signature: "(no: T, *, null: float = 1e-5) -> T"
     dtypes: {T: float64}
@@ -52,7 +65,7 @@ ops:
     signature: "(x: float64) -> float64"
     elementwise: 1e-5
   int:
-    doc: "He said \"\"\"stop\"\"\" \\n \\ */ /* {{ 7 * 6 }} <script>x</script> %s é€😀 | $x$ \\N{DASH} \""
+    doc: "He said \"\"\"stop\"\"\" \\n \\ */ /* {{ 7 * 6 }} <script>x</script> %s é€😀 \ud83d\ude00 | $x$ \\N{DASH} \""
     signature: "(cdef: T, include: T, NULL: T, n: T, i: T, *, sizeof: int = 0) -> T"
     dtypes: {T: [int32]}
     elementwise: |

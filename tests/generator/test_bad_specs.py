@@ -62,6 +62,16 @@ def test_the_unchanged_spec_is_good(tmp_path):
         ("  rows:", "  §infer:", "its own 'infer'"),
         ("demo", "§../up", "not a valid name"),
         ("demo", "§numpy", "would hide"),
+        ("demo", "§include", "Cython"),
+        ("Twice `x`.", '§"\\ud83d"', "half a character"),
+        ("Twice `x`.", '"§\\U00110000"', "no character"),
+        ("|\n      scaled = x * factor\n      return scaled", "&body §y + x", "unknown name"),
+        (
+            "|\n      scaled = x * factor\n      return scaled",
+            '"a = x \\u002b 1\\n§n + a"',
+            "unknown name",
+        ),
+        (BODY_END, BODY_END + "    promote: numpy\n    §grad: {x: grad}\n", "no 'promote'"),
         ("x * factor", "x * §factr", "unknown name 'factr'; did you mean 'factor'?"),
         ("x * factor", "§isnna(x)", "did you mean 'isnan'?"),
         ("x * factor", "§x.rael", "did you mean 'real'?"),
@@ -136,6 +146,33 @@ def test_the_command_names_a_missing_spec(tmp_path):
     assert (done.returncode, done.stderr) == (1, "error: ops.yaml: No such file or directory\n")
 
 
+@pytest.mark.parametrize(
+    ("edits", "count"),
+    [
+        (
+            {
+                "complex128": "comple128",
+                "x * factor": "y ** 2",
+                BODY_END: BODY_END + "    promote: a\n",
+            },
+            4,
+        ),
+        ({"table: T": "table: Q", "take": "tke"}, 2),
+        ({"x * factor": "min(z) + w.foo", BODY_END: BODY_END + "    grad: {z: grad}\n"}, 5),
+    ],
+)
+def test_one_mistake_hides_no_other(tmp_path, edits, count):
+    text = GOOD
+    for old, new in edits.items():
+        text = text.replace(old, new)
+    assert len(errors(tmp_path, text).problems) == count
+
+
+def many_kernels(copies):
+    first = 'f: &f {signature: "(x: all, y: all) -> bool", elementwise: x == y}'
+    return "\n  ".join(["package: demo\nops:", first, *(f"f{i}: *f" for i in range(copies))])
+
+
 def laughs(levels):
     lines = ["a0: &a0 [x, x, x, x, x, x, x, x, x]"]
     lines += [f"a{i}: &a{i} [{', '.join([f'*a{i - 1}'] * 9)}]" for i in range(1, levels)]
@@ -158,6 +195,14 @@ def laughs(levels):
         (GOOD.encode("utf-16"), "save the file as UTF-8"),
         (GOOD + "#" * document.MAX_BYTES, "larger than the limit"),
         (laughs(30), "aliases expand"),
+        (many_kernels(2000), "pass the limit"),
+        (
+            GOOD.replace("x * factor", "\n      ".join(f"v{i} = w{i}" for i in range(1500))),
+            "unknown name",
+        ),
+        (GOOD + "".join(f"  op{i}: 1\n" for i in range(500)), "too many errors"),
+        (GOOD.replace("x * factor", "x ** 0x" + "f" * 4000), "not in the elementwise language"),
+        (GOOD.replace("    doc: ", "    doc:\xa0"), "line 4 has a no-break space"),
         ("a: &a [*a]", "no finished anchor"),
         ("a: " + "[" * 100_000, "nests deeper"),
         (GOOD.replace("x * factor", " + ".join("x" * 5000)), "nests deeper"),

@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 
 from opforge_runtime import DTypeError
 from support import data
-from support.processes import opforge
+from support.processes import opforge, python
 
 SPEC = Path(__file__).with_name("language.yaml")
 
@@ -131,6 +131,36 @@ def test_a_gradient_is_summed_to_each_input_before_it_is_rounded(lingo, rng):
     assert_equal(to_scale, np.array((grad * x.conj()).sum()))
 
 
+def test_literals_and_attributes_act_as_python_scalars(lingo):
+    assert [x.tolist() for x in lingo.scalars(np.int8([127, 3]))] == [[False, True], [-2, 6]]
+    assert lingo.scalars(3)[1].dtype == np.int8
+    for dtype in ("float16", "bfloat16"):
+        x = np.arange(2**16, dtype="uint16").view(dtype)
+        literal, attribute, extreme = lingo.is_tenth(x)
+        assert_equal(literal, x == np.array(0.1, dtype))
+        assert_equal(attribute, literal)
+        assert_equal(extreme, (x >= np.array(65520.0, dtype)) | (x <= np.array(3e-8, dtype)))
+
+
+def test_a_gradient_sees_the_locals_of_its_own_dtypes(lingo):
+    assert lingo.negative_grad(np.float32([2]), np.float32([1]))[0].tolist() == [-2]
+
+
+def test_a_stale_build_is_refused(generated, tmp_path):
+    text = SPEC.read_text(encoding="utf-8")
+    for old, new in (("x / y", "y / x"), ("(x: float64)", "(x: float64, *, k: int = 0)")):
+        folder = tmp_path / str(len(old))
+        shutil.copytree(generated, folder / "generated")
+        (folder / "ops.yaml").write_text(text.replace(old, new), encoding="utf-8")
+        opforge("generate", folder)
+        done = python("-c", "import lingo", check=False, cwd=folder / "generated")
+        assert "ImportError: lingo was generated again after it was compiled" in done.stderr
+    for library in folder.rglob("*.so"):
+        library.unlink()
+    done = python("-c", "import lingo", check=False, cwd=folder / "generated")
+    assert "ImportError: lingo is not compiled; run 'opforge build'" in done.stderr
+
+
 def test_yaml_traps_mean_what_they_say(lingo):
     assert lingo.on(no=np.zeros(1)).tolist() == lingo.no(np.ones(1)).tolist() == [1e-5]
 
@@ -151,7 +181,7 @@ def test_families_serve_other_signatures(lingo):
 
 def test_docs_stay_text(lingo, generated):
     spec = yaml.safe_load(SPEC.read_text(encoding="utf-8"))
-    doc = spec["ops"]["int"]["doc"]
+    doc = spec["ops"]["int"]["doc"].replace("\ud83d\ude00", "😀")
     assert lingo.__doc__ == spec["doc"]
     assert lingo.int.__doc__.startswith(doc)
     assert "sizeof" in inspect.signature(lingo.int).parameters

@@ -1,6 +1,8 @@
 """Lays the model out as files."""
 
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Iterator, Sequence
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -57,37 +59,38 @@ def _files(suite: Suite) -> Iterator[tuple[str, str, str]]:
     """Each file's path, source and text."""
     environment = _environment()
     casts, sums, maps = loops.casts(suite), loops.sums(suite), loops.maps(suite)
-    modules = {
+    modules: dict[str, tuple[str, Sequence[object]]] = {
         "maps": ("map.pyx", maps),
         "casts": ("map.pyx", list(casts.values())),
         "sums": ("sum.pyx", list(dict.fromkeys(sums.values()))),
     }
     modules = {name: module for name, module in modules.items() if module[1]}
     environment.globals.update(suite=suite, dtypes=dtypes, names=names, casts=casts, sums=sums)
-    environment.globals.update(modules=tuple(modules))
 
     def page(path: str, template: str, **context: object) -> tuple[str, str, str]:
         body = environment.get_template(f"{template}.j2").render(context)
         return path, f"ops.yaml and {template}.j2", body
 
     package = suite.package
-    for name in (
-        "__init__.py",
-        "_entry.py",
-        "_entry.pxd",
-        "_entry.pyi",
-        "_registry.py",
-        "_checks.py",
-    ):
-        yield page(f"{package}/{name}", name.replace("__", "").lstrip("_"))
-    yield f"{package}/py.typed", "ops.yaml", ""
-    yield f"{package}/_loops/__init__.py", "ops.yaml", ""
-    yield page(f"{package}/_loops/dtypes.pxd", "dtypes.pxd")
-    for name, (template, members) in modules.items():
-        yield page(f"{package}/_loops/{name}.pyx", template, loops=members)
+    headers = [page(f"{package}/_loops/dtypes.pxd", "dtypes.pxd")]
     for name in _RUNTIME_FILES:
         body = (_runtime_folder() / name).read_text(encoding="utf-8")
-        yield f"{package}/_loops/{name}", f"opforge_runtime/{name}", body
+        headers.append((f"{package}/_loops/{name}", f"opforge_runtime/{name}", body))
+    yield from headers
+
+    # A compiled module and the registry both hold its digest, so a stale build is refused.
+    compiled: dict[str, tuple[str, Sequence[object]]] = {"_entry.py": ("entry.py", [])}
+    compiled |= {f"_loops/{name}.pyx": module for name, module in modules.items()}
+    digests = {}
+    for name, (template, members) in compiled.items():
+        file = partial(page, f"{package}/{name}", template, loops=members)
+        digest = hashlib.sha256(repr((file(digest=""), headers)).encode()).hexdigest()[:16]
+        digests[Path(name).stem] = digest
+        yield file(digest=digest)
+    for name in ("__init__.py", "_entry.pxd", "_entry.pyi", "_registry.py", "_checks.py"):
+        yield page(f"{package}/{name}", name.replace("__", "").lstrip("_"), digests=digests)
+    yield f"{package}/py.typed", "ops.yaml", ""
+    yield f"{package}/_loops/__init__.py", "ops.yaml", ""
     yield page("docs/index.md", "index.md")
     for op in suite.ops:
         yield page(f"docs/ops/{op.name}.md", "op.md", op=op)

@@ -31,6 +31,8 @@ _UNARY: dict[type, Callable[[Value], Value]] = {
     ast.Not: operations.invert,
 }
 _PARTS = ("real", "imag")
+#: Suggesting a name takes time, so a body with more mistakes than this is given up on.
+_MOST_ERRORS = 20
 
 
 class Result(NamedTuple):
@@ -74,9 +76,13 @@ class BodyParser:
             self._refuse(last.value, f"this gives {len(nodes)} values, not {results}")
         return Body(self.snippet, assignments, tuple(Result(n, self._meaning(n)) for n in nodes))
 
-    def _refuse(self, node: ast.expr | ast.stmt, cause: str) -> Meaning:
+    def _refuse(self, node: ast.expr | ast.stmt, cause: str, *operands: ast.expr) -> Meaning:
+        for operand in operands:
+            self._meaning(operand)
         error = self.snippet.error(node, cause)
         self.errors.append(error)
+        if len(self.errors) == _MOST_ERRORS:
+            raise error
 
         def fail(scope: Scope) -> Value:
             raise error
@@ -119,18 +125,20 @@ class BodyParser:
                 return self._operation(node, operations.choose, test, body, orelse)
             case ast.Attribute(value, name) if name in _PARTS:
                 return self._operation(node, partial(operations.part, _PARTS.index(name)), value)
-            case ast.Attribute(_, name):
-                return self._refuse(node, unknown("attribute", name, _PARTS))
+            case ast.Attribute(value, name):
+                return self._refuse(node, unknown("attribute", name, _PARTS), value)
             case ast.Call(ast.Name(name) as function, args, []):
                 if name not in FUNCTIONS:
-                    for argument in args:
-                        self._meaning(argument)
-                    return self._refuse(function, unknown("function", name, FUNCTIONS))
+                    return self._refuse(function, unknown("function", name, FUNCTIONS), *args)
                 count, operation = FUNCTIONS[name]
                 if len(args) != count:
-                    return self._refuse(node, f"{name} takes {count} arguments, not {len(args)}")
+                    return self._refuse(
+                        node, f"{name} takes {count} arguments, not {len(args)}", *args
+                    )
                 return self._operation(node, operation, *args)
-        return self._refuse(node, f"{ast.unparse(node)!r} is not in the elementwise language")
+        operands = (node.left, node.right) if isinstance(node, ast.BinOp) else ()
+        cause = f"{self.snippet.quote(node)} is not in the elementwise language"
+        return self._refuse(node, cause, *operands)
 
     def _operation(
         self, node: ast.expr, operation: Callable[..., Value], *operands: ast.expr

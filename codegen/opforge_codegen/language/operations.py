@@ -1,5 +1,6 @@
 """The language's operators and functions, with NumPy's typing rules."""
 
+import operator
 from collections.abc import Callable
 from functools import partial
 
@@ -62,6 +63,14 @@ def _numeric(dtype: DType, what: str, *refused: str) -> DType:
 
 
 def arithmetic(op: str, a: Value, b: Value) -> Value:
+    if a.weak and b.weak:
+        # As in Python, bools count as integers, and integer literals give an integer literal.
+        a, b = (
+            Value(INT64, convert(x, INT64).parts, True) if x.dtype == BOOL else x for x in (a, b)
+        )
+        x, y = _integer_literal(a), _integer_literal(b)
+        if x is not None and y is not None and op != "div":
+            return literal(getattr(operator, op)(x, y))
     if op == "div" and not (a.dtype.is_inexact or b.dtype.is_inexact):
         _numeric(a.dtype, op), _numeric(b.dtype, op)
         dtype = FLOAT64
@@ -85,6 +94,10 @@ def compare(op: str, a: Value, b: Value) -> Value:
         dtype = next((to for to in fitting if _fits(a, to) and _fits(b, to)), WIDE)
     else:
         dtype = _common(a, b)
+        # As in NumPy, a scalar is rounded to the array's own dtype.
+        for weak, strong in ((a, b), (b, a)):
+            if weak.weak and not strong.weak and strong.dtype.compute == dtype:
+                dtype = strong.dtype
     if dtype.kind == "complex" and op not in ("eq", "ne"):
         raise TypingError(
             "complex numbers have no order; give 'complex' its own body, on .real and .imag"
@@ -133,6 +146,8 @@ def store(value: Value, to: DType) -> Value:
 
 
 def _abs(a: Value) -> Value:
+    if (number := _integer_literal(a)) is not None:
+        return literal(abs(number))
     dtype = _numeric(a.dtype, "abs", "complex")
     node = convert(a, dtype).node
     if dtype.kind == "signed":

@@ -1,5 +1,6 @@
 """Values of any dtype, and their operations rewritten into the IR's real scalars."""
 
+import math
 from dataclasses import dataclass
 
 from opforge_codegen import dtypes
@@ -38,6 +39,8 @@ def cast(node: Node, to: DType) -> Node:
         return cast(Node("widen", node.dtype.compute, (node,)), to)
     if node.op == "widen" and node.args[0].dtype == to:
         return node.args[0]
+    if to.computes_as and node.op == "const" and isinstance(node.value, int | float):
+        return const(_bits(node.value, to), to)
     if to.computes_as:
         if node.dtype.digits > to.compute.digits:
             node = Node("round_to_odd", to.compute, (cast(node, FLOAT64),))
@@ -45,6 +48,16 @@ def cast(node: Node, to: DType) -> Node:
     if node.op == "const" and isinstance(node.value, int) and node.value in to.values:
         return const(node.value, to)
     return Node("cast", to, (node,))
+
+
+def _bits(number: float, to: DType) -> int:
+    """The nearest 16-bit float to a literal, so that no device needs float64 to round it."""
+    bias, fraction = (1 << to.exponent_bits - 1) - 1, to.digits - 1
+    size = min(abs(number), 2.0 ** (bias + 1))
+    exponent = max(math.frexp(size)[1] - 1, 1 - bias) if size else 1 - bias
+    # A significand that rounds up to two carries into the exponent, as it should.
+    bits = (exponent + bias - 1 << fraction) + round(math.ldexp(size, fraction - exponent))
+    return bits | (number < 0) << 15
 
 
 def convert(value: Value, to: DType) -> Value:

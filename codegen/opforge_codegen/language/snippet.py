@@ -46,6 +46,10 @@ class Snippet:
         end = node.end_col_offset if node.end_lineno == node.lineno else None
         return SnippetError(self, (start, start + len(line[node.col_offset : end].decode())), cause)
 
+    def quote(self, node: ast.expr) -> str:
+        start, end = self.error(node, "").span
+        return repr(self.text[start : min(end, start + 60)])
+
     def _offset(self, line: int, column: int) -> int:
         before = sum(len(text) + 1 for text in self._lines[: line - 1])
         return max(0, before + column + self._shift)

@@ -2,11 +2,12 @@
 
 import doctest
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from opforge_codegen import dtypes
 from opforge_codegen.dtypes import SELECTORS, DType
+from opforge_codegen.families import FAMILIES
 from opforge_codegen.language.snippet import SnippetError
 from opforge_codegen.model import BACKENDS, Backend, Form, Op, Signature, Suite
 from opforge_codegen.spec import elementwise, names, templated
@@ -15,6 +16,8 @@ from opforge_codegen.spec.document import Document, Node
 from opforge_codegen.spec.problems import unknown
 from opforge_codegen.spec.schema import BackendEntry, OpEntry, SpecEntry, validate
 from opforge_codegen.spec.signature import TYPE_NAMES, SignatureParser
+
+MAX_WORK = 4 << 20
 
 Variables = dict[str, tuple[DType, ...]]
 #: Each backend's excluded dtypes, and why.
@@ -33,13 +36,24 @@ def load(path: Path) -> Suite:
         if not spec.ops:
             document.report(root["ops"], "a spec needs at least one op")
         default = _backends(document, root["backends"], spec.backends)
-    ops: dict[str, Op] = {}
     listed = root["ops"] if "ops" in root.keys else Node(0, 0)
+    checked, work = [], 0
     for name, key in listed.keys.items():
         if cause := names.op_fault(name):
             document.report(key, cause)
-        entry = validate(document, OpEntry, listed[name], key)
-        for op in _ops(OpContext(document, key, listed[name], entry), default) if entry else ():
+        if entry := validate(document, OpEntry, listed[name], key):
+            context = OpContext(document, key, listed[name], entry)
+            checked.append((key, _ops(context, default)))
+            work += context.work
+        if work > MAX_WORK:
+            document.report(
+                key,
+                f"here the bodies, once for each dtype, pass the limit of {MAX_WORK} characters",
+            )
+            raise document.error()
+    ops: dict[str, Op] = {}
+    for key, compiled in checked:
+        for op in compiled:
             # Docs pages are named after ops, and some file systems ignore case.
             if (other := ops.setdefault(op.name.lower(), op)) is not op:
                 document.report(key, f"the op {op.name!r} clashes with the earlier {other.name!r}")
@@ -73,7 +87,7 @@ def _backends(
     return narrowing
 
 
-def _ops(context: OpContext, default: Narrowing) -> list[Op]:
+def _ops(context: OpContext, default: Narrowing) -> Iterable[Op]:
     """The op of one entry, with its gradient; nothing if the entry has a mistake."""
     entry, node, document = context.entry, context.node, context.document
     declared = {
@@ -85,6 +99,8 @@ def _ops(context: OpContext, default: Narrowing) -> list[Op]:
     _check_notes(context)
     if (entry.elementwise is None) == (entry.template is None):
         context.report(context.name, "an op needs either 'elementwise' or 'template'")
+    if entry.template not in (None, *FAMILIES):
+        context.report(node["template"], unknown("template", entry.template or "", FAMILIES))
     signature = _signature(context)
     if signature is None:
         if entry.elementwise and hasattr(context, "signature"):
@@ -92,6 +108,11 @@ def _ops(context: OpContext, default: Narrowing) -> list[Op]:
         return []
     variables = _variables(context, signature, declared)
     backends = tuple(_narrow(context, variables, name, *rule) for name, rule in narrowing.items())
+    if all(all(backend.dtypes.values()) for backend in backends):
+        # What every backend excludes needs no kernel.
+        variables = {
+            v: dtypes.in_order(d for b in backends for d in b.dtypes[v]) for v in variables
+        }
     draft = Op(
         context.name.text,
         entry.doc.strip(),
@@ -107,7 +128,7 @@ def _ops(context: OpContext, default: Narrowing) -> list[Op]:
     )
     if entry.elementwise is not None:
         return elementwise.build(context, draft)
-    return templated.build(context, draft) if entry.template is not None else []
+    return templated.build(context, draft) if entry.template in FAMILIES else []
 
 
 def _check_notes(context: OpContext) -> None:

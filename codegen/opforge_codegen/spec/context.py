@@ -15,6 +15,8 @@ class OpContext:
         self.document, self.name, self.node, self.entry = document, name, node, entry
         #: Whether a mistake was found that later checks would only repeat.
         self.failed = False
+        #: How much there is to compile: characters of body, over all kernels.
+        self.work = 0
 
     def report(self, node: Node, cause: str, span: tuple[int, int] | None = None) -> None:
         self.failed = True

@@ -4,6 +4,8 @@ Every scalar stays text, and the schema says what it means. So YAML 1.1's traps 
 `on` and `no` are names, and `1e-5` is what it looks like.
 """
 
+import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +18,12 @@ MAX_BYTES = 1 << 20
 #: Characters after aliases are expanded, each node counting as `_NODE_WEIGHT` more.
 MAX_EXPANDED = 4 << 20
 MAX_DEPTH = 16
+MAX_PROBLEMS = 100
 _NODE_WEIGHT = 16
+# What comes before a scalar's text, and then each character of it as the file spells it.
+_OPENING = re.compile(r"""(?:&\S+\s+)?(?:[|>].*|["'])?""")
+_PIECE = re.compile(r"(?P<blank>\s)|''|.")
+_ESCAPED_PIECE = re.compile(r"(?P<blank>\s|\\[nrt\s])|\\(?:x..|u.{4}|U.{8}|.)|.")
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 
@@ -67,11 +74,19 @@ class Document:
             self.text = error.object[: error.start].decode()
             cause = f"byte 0x{error.object[error.start]:02x} is not UTF-8; save the file as UTF-8"
             raise self._fatal(len(self.text), cause) from None
+        except (ValueError, OverflowError):
+            escape = re.search(r"\\U(?!000|0010)[0-9a-fA-F]{8}", self.text)
+            raise self._fatal(
+                escape.start() if escape else 0, "this escape is no character"
+            ) from None
         except yaml.reader.ReaderError as error:
             cause = f"the character U+{error.character:04X} is not allowed in YAML"
             raise self._fatal(error.position, cause) from None
         except yaml.MarkedYAMLError as error:
             cause = f"invalid YAML: {error.problem} {error.context or ''}".rstrip()
+            if "\xa0" in self.text:
+                line = self.text.count("\n", 0, self.text.index("\xa0")) + 1
+                cause += f"; line {line} has a no-break space, which YAML does not take for a space"
             raise self._fatal(
                 error.problem_mark.index if error.problem_mark else 0, cause
             ) from None
@@ -90,6 +105,11 @@ class Document:
     def _note(self, start: int, end: int, cause: str) -> None:
         column = start - self.text.rfind("\n", 0, start) - 1
         self.problems.append(Problem(self.text.count("\n", 0, start), column, cause, end - start))
+        if len(self.problems) == MAX_PROBLEMS:
+            self.problems.append(
+                Problem(self.text.count("\n") + 1, 0, "too many errors; the rest is unchecked")
+            )
+            raise self.error()
 
     def _fatal(self, position: int, cause: str) -> SpecError:
         self._note(position, position + 1, cause)
@@ -97,14 +117,12 @@ class Document:
 
     def _locate(self, node: Node, offset: int) -> int:
         """Where a scalar's character stands in the file, past quotes, indents and folds."""
-        position = node.start - 1
-        if node.style in ("|", ">"):
-            position = self.text.find("\n", node.start)
-        elif node.style:
-            position += 1
-        for char in "".join(node.text[: offset + 1].split()):
-            position = max(position, self.text.find(char, position + 1, node.end))
-        return max(position, node.start)
+        opening = _OPENING.match(self.text, node.start, node.end)
+        pieces = _ESCAPED_PIECE if node.style == '"' else _PIECE
+        before = len("".join(node.text[:offset].split()))
+        found = pieces.finditer(self.text, opening.end() if opening else node.start, node.end)
+        visible = (piece.start() for piece in found if not piece["blank"])
+        return next(itertools.islice(visible, before, None), max(node.start, node.end - 1))
 
     def _read(self, events: Iterator[yaml.Event]) -> Node:
         roots = [self._node(event, events, 0) for event in events if _is_node(event)]
@@ -127,7 +145,9 @@ class Document:
         if getattr(event, "tag", None):
             self.report(node, "a spec uses no YAML tags; quote text that starts with '!'")
         if isinstance(event, yaml.ScalarEvent):
-            node.text, node.style = event.value, event.style
+            # JSON writes an emoji as two escapes. A lone one is left for the schema to refuse.
+            halves = event.value.encode("utf-16-le", "surrogatepass")
+            node.text, node.style = halves.decode("utf-16-le", "surrogatepass"), event.style
             node.weight += len(node.text)
         else:
             children = self._children(node, events, depth)
@@ -155,6 +175,8 @@ class Document:
             if key.items is not None or key.values is not None:
                 self.report(key, "a key must be a name")
             elif key.text == "<<" and key.style is None:
+                if merged:
+                    self.report(key, "duplicate key '<<'; list the mappings in one, as in [*a, *b]")
                 merged += value.items or [value]
             elif key.text in node.keys:
                 line = self.text.count("\n", 0, node.keys[key.text].start) + 1

@@ -19,6 +19,8 @@ from opforge_codegen.spec.problems import unknown
 #: Arrays in and out of one loop. The runtime's `MAX_OPERANDS` has room for as many.
 MAX_OPERANDS = 16
 MAX_KERNELS = 256
+#: What a kernel costs to generate beyond its body, in characters of body.
+_KERNEL_WEIGHT = 100
 
 _ATTRIBUTES = {Form.FLOAT: FLOAT64, Form.INT: INT64, Form.BOOL: BOOL}
 _PROMOTIONS = {None: (), "numpy": ("promote",), "exact": ("promote", "exact")}
@@ -26,14 +28,17 @@ _PROMOTIONS = {None: (), "numpy": ("promote",), "exact": ("promote", "exact")}
 Binding = Mapping[str, DType]
 
 
-def build(context: OpContext, draft: Op) -> list[Op]:
-    """`draft` with its kernels, and its gradient if it has one."""
+def build(context: OpContext, draft: Op) -> Iterator[Op]:
+    """`draft` with its kernels, and its gradient if it has one.
+
+    It checks at once, and compiles only when the ops are asked for, since that takes longer.
+    """
     entry, signature = context.entry, draft.signature
     _check_signature(context, draft)
     bodies = _bodies(context, draft)
     formulas = _formulas(context, draft, bodies)
     if context.failed or not all(draft.variables.values()):
-        return []
+        return iter(())
     op = replace(
         draft,
         family="map",
@@ -41,10 +46,10 @@ def build(context: OpContext, draft: Op) -> list[Op]:
         options=_PROMOTIONS[entry.promote] + (("all",) if entry.reduce else ()),
         has_out=signature.packing is Packing.ARRAY and not entry.reduce,
     )
-    ops = [replace(op, kernels=tuple(_kernels(context, op, bodies, {})))]
-    if formulas and not context.failed:
-        ops += _gradient(context, op, bodies, formulas)
-    return ops
+    ops = [(op, {}), *((each, formulas) for each in _gradient(context, op, list(formulas)))]
+    size = context.node["elementwise"].weight + (context.node["grad"].weight if formulas else 0)
+    context.work = math.prod(map(len, op.variables.values())) * (size + _KERNEL_WEIGHT)
+    return (replace(x, kernels=tuple(_kernels(context, x, bodies, own))) for x, own in ops)
 
 
 def check_names(context: OpContext) -> None:
@@ -85,11 +90,12 @@ def _check_signature(context: OpContext, op: Op) -> None:
 def _parse(
     context: OpContext, node: Node, known: Sequence[str], results: int | None
 ) -> Body | None:
+    parser = None
     try:
         parser = BodyParser(Snippet(node.text, node), known)
         body = parser.parse(results)
     except SnippetError as error:
-        context.in_snippet(error)
+        context.in_snippet(error, *(parser.errors if parser else ()))
         return None
     context.in_snippet(*parser.errors)
     return None if parser.errors else body
@@ -112,7 +118,7 @@ def _bodies(context: OpContext, op: Op) -> dict[DType, Body | None]:
         body = _parse(context, node[name], _arguments(context, op), len(op.signature.results))
         chosen = dict.fromkeys(groups.get(name, ()), body) | chosen
     data = next(iter(_domains(op.variables, context.entry.promote == "exact")), ())
-    if missing := [dtype.name for dtype in data if dtype not in chosen]:
+    if missing := ["mixed integers" if d == WIDE else d.name for d in data if d not in chosen]:
         context.report(node, f"no body serves {', '.join(missing)}; add a 'default' one")
     return chosen
 
@@ -157,6 +163,9 @@ def _kernels(
         assert body is not None
         try:
             yield _kernel(op, dict(zip(op.variables, choice, strict=True)), body, formulas)
+        except KeyError as error:
+            context.report(context.node["grad"], f"the body for {choice[0]} has no local {error}")
+            return
         except SnippetError as error:
             if (place := (error.snippet, error.span)) not in reported:
                 reported.add(place)
@@ -206,15 +215,17 @@ def _kernel(op: Op, binding: Binding, body: Body, formulas: Mapping[str, Body]) 
 
 
 def _formulas(context: OpContext, op: Op, bodies: Mapping[DType, Body | None]) -> dict[str, Body]:
-    """The `grad` formulas. They see the arguments, and the locals that every body has."""
+    """The `grad` formulas. They see the arguments, and the locals of their dtypes' bodies."""
     entry, node, key = context.entry, context.node["grad"], context.node.key("grad")
-    if entry.grad is None or not bodies or None in bodies.values():
+    if entry.grad is None:
         return {}
     single = op.signature.packing is Packing.ARRAY and not entry.reduce
-    if not entry.grad or not single or entry.promote == "exact":
-        cause = "'grad' lists formulas for an op with one array result and no 'promote: exact'"
+    if not entry.grad or not single or entry.promote:
+        cause = "'grad' lists formulas for an op with one array result and no 'promote'"
         context.report(key, cause)
-    locals_ = [{name for name, _ in body.assignments} for body in bodies.values() if body]
+    data = next(iter(op.variables.values()), ())
+    used = [bodies.get(dtype) for dtype in [d for d in data if d.is_inexact] or data]
+    locals_ = [{name for name, _ in body.assignments} for body in used if body] or [set()]
     known = [*_arguments(context, op), *sorted(set.intersection(*locals_))]
     for name in {"grad", "out_grad"} & {*known, *set.union(*locals_), entry.align}:
         context.report(key, f"a gradient needs the name {name!r} for itself")
@@ -223,16 +234,17 @@ def _formulas(context: OpContext, op: Op, bodies: Mapping[DType, Body | None]) -
     for name in entry.grad:
         if name not in inputs:
             context.report(node.key(name), unknown("array parameter", name, inputs))
-        if formula := _parse(context, node[name], [*known, "grad"], 1):
+        # A body with mistakes may have locals that are not known.
+        if None not in used and (formula := _parse(context, node[name], [*known, "grad"], 1)):
             formulas[name] = formula
     return formulas
 
 
-def _gradient(
-    context: OpContext, op: Op, bodies: Mapping[DType, Body | None], formulas: Mapping[str, Body]
-) -> list[Op]:
+def _gradient(context: OpContext, op: Op, names: Sequence[str]) -> list[Op]:
     """`<op>_grad(out_grad, *inputs, **attributes)`, for the op's inexact dtypes."""
-    signature, names = op.signature, list(formulas)
+    if not names:
+        return []
+    signature = op.signature
     inputs = {p.name: p for p in signature.typed}
     varying = {inputs[name].variable for name in names}
 
@@ -242,7 +254,7 @@ def _gradient(
             for variable, domain in variables.items()
         }
 
-    if not all(inexact(op.variables).values()):
+    if not all(all(inexact(backend.dtypes).values()) for backend in op.backends):
         context.report(context.node.key("grad"), "a gradient needs a floating or complex dtype")
         return []
     out_grad = Parameter("out_grad", Form.ARRAY, signature.results[0])
@@ -264,4 +276,4 @@ def _gradient(
         reference=op.reference and f"{op.reference}_grad",
         examples=None,
     )
-    return [replace(gradient, kernels=tuple(_kernels(context, gradient, bodies, formulas)))]
+    return [gradient]

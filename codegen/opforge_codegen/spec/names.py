@@ -18,6 +18,8 @@ RUNTIME_EXPORTS = (
 SUITE_EXPORTS = ("infer", "registry", "supports")
 
 _TAKEN_PACKAGES = sys.stdlib_module_names | {
+    *("DEF", "ELIF", "ELSE", "IF", "cdef", "cimport", "cpdef", "ctypedef", "include"),
+    *("Cython", "cpython", "cython", "libc"),
     "ml_dtypes",
     "numpy",
     "opforge_codegen",
@@ -49,5 +51,5 @@ def op_fault(name: str) -> str | None:
 
 def package_fault(name: str) -> str | None:
     if name in _TAKEN_PACKAGES:
-        return f"a package named {name!r} would hide the module of that name"
+        return f"a package named {name!r} would hide a module, or be a word of Cython's"
     return fault(name)

@@ -11,6 +11,8 @@ from opforge_codegen.spec.problems import unknown
 
 def _printable(text: str) -> str:
     for char in text:
+        if "\ud800" <= char <= "\udfff":
+            raise ValueError(f"U+{ord(char):04X} is only half a character")
         if (char < " " and char not in "\n\t") or "\x7f" <= char < "\xa0":
             raise ValueError(f"the control character U+{ord(char):04X} is not allowed in text")
     return text
@@ -92,7 +94,7 @@ def validate(document: Document, schema: type[E], node: Node, owner: Node) -> E 
 
 
 #: Keys without which the rest of an entry can still be checked.
-_DISPENSABLE = {"doc", "backends", "reference", "examples", "grad"}
+_DISPENSABLE = {"doc", "backends", "reference", "examples", "grad", "promote", "reduce", "options"}
 
 
 def _report(

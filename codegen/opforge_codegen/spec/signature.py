@@ -115,7 +115,7 @@ class SignatureParser:
             case ast.Subscript(ast.Name("complex" | "real" as how), ast.Name(name)):
                 if name in self.variables:
                     return Element(name, derive="complex" if how == "complex" else "real")
-        raise self.snippet.error(node, f"{ast.unparse(node)!r} is not a type")
+        raise self.snippet.error(node, f"{self.snippet.quote(node)} is not a type")
 
     def _packing(self) -> tuple[Packing, list[ast.expr]]:
         match self.returns:
@@ -125,6 +125,8 @@ class SignatureParser:
                 return Packing.MANY, [item]
             case ast.Subscript(ast.Name("tuple"), ast.Tuple(items)) | ast.Tuple(items) if items:
                 return Packing.TUPLE, items
+            case ast.Subscript(ast.Name("tuple"), item) if not isinstance(item, ast.Tuple):
+                return Packing.TUPLE, [item]
             case ast.Subscript(ast.Name("SparseRows"), item):
                 return Packing.SPARSE, [item]
         return Packing.ARRAY, [self.returns]
@@ -134,7 +136,7 @@ class SignatureParser:
             return parameter
         try:
             value = ast.literal_eval(node)
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, OverflowError):
             raise self.snippet.error(node, "a default must be a literal") from None
         suits = type(value) in _DEFAULTS.get(parameter.form, ())
         if isinstance(value, str) and suits:
@@ -146,6 +148,6 @@ class SignatureParser:
         elif suits:
             suits = -(2**63) <= value < 2**63 if isinstance(value, int) else math.isfinite(value)
         if not (suits or (value is None and parameter.optional)):
-            cause = f"{ast.unparse(node)} does not suit the type {parameter.annotation!r}"
+            cause = f"{self.snippet.quote(node)} does not suit the type {parameter.annotation!r}"
             raise self.snippet.error(node, cause)
         return replace(parameter, default=repr(value))

@@ -13,9 +13,6 @@ def build(context: OpContext, draft: Op) -> list[Op]:
     entry, node = context.entry, context.node
     context.forbid("an 'elementwise' op", "grad", "align", "reduce")
     name = entry.template or ""
-    if name not in FAMILIES:
-        context.report(node["template"], unknown("template", name, FAMILIES))
-        return []
     family = FAMILIES[name]
     for position, option in enumerate(entry.options):
         if option not in (known := dict(family.options)):
@@ -30,6 +27,10 @@ def build(context: OpContext, draft: Op) -> list[Op]:
     roles = _roles(context, family, draft)
     for role, parameter in roles.items():
         _check_role(context, draft, family.roles[role], parameter, data)
+    if entry.options and "start" in roles and "height" not in roles:
+        context.report(
+            node["options"], "a shard's indices count from the end only with the role 'height'"
+        )
     if signature.packing is Packing.SPARSE and "rows" not in roles:
         context.at_result("a sparse result needs the role 'rows'")
     group = "floating" if "mode" in roles else family.group

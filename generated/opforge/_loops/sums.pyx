@@ -1795,6 +1795,7 @@ sums__float64.finish = finish__float64
 sums__float64.narrow = narrow__float64
 
 
+DIGEST = "5dba8e450d574fa5"
 LOOPS = {
     "sums__bool": <size_t>&sums__bool,
     "sums__uint8": <size_t>&sums__uint8,

@@ -68,8 +68,9 @@ cdef int64_t* resolve_all(Index* index) except NULL:
 cdef Py_ssize_t first_invalid(Index* index) except -2:
     """The flat position of the first invalid index, or -1."""
     cdef View distinct = index.view[0]
-    cdef Index once = Index(&distinct, index.bounds, 0)
+    cdef Index once = index[0]
     cdef int axis
+    once.view = &distinct
     for axis in range(distinct.ndim):
         if not distinct.strides[axis]:
             distinct.shape[axis] = min(distinct.shape[axis], 1)

@@ -31,7 +31,7 @@ cdef struct Operands:
 cdef class Elementwise(Driver):
     cdef int inputs, variable_count, attribute_count, align
     cdef bint promotes, exact
-    # For each input: its slot, and the variable that it helps to choose, or -1.
+    # For each input: its slot, and its variable; `~variable` if its dtype only follows from that.
     cdef int slots[MAX_OPERANDS]
     cdef int variable_of[MAX_OPERANDS]
     cdef int attribute_slots[MAX_OPERANDS]
@@ -43,6 +43,7 @@ cdef class Elementwise(Driver):
     cdef object read_inputs(self, Call* call, Operands* operands)
     cdef const Cell* find_cell(self, Call* call, Operands* operands) except NULL
     cdef const DType* choose(self, Call* call, const Operands* operands, int v) except NULL
+    cdef const DType* implied(self, const Operands* operands, int v) noexcept
     cdef const DType* with_number(self, const DType* dtype, int number) noexcept
     cdef const DType* exact_integer(self, Call* call, const Operands* operands, int v, uint32_t common) except NULL
     cdef dict array_dtypes(self, const Operands* operands, int v)

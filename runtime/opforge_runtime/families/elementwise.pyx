@@ -36,7 +36,8 @@ cdef class Elementwise(Driver):
         for slot, parameter in enumerate(info.parameters):
             if parameter.variable:
                 self.slots[self.inputs] = slot
-                self.variable_of[self.inputs] = -1 if parameter.derived else names.index(parameter.variable)
+                position = names.index(parameter.variable)
+                self.variable_of[self.inputs] = ~position if parameter.derived else position
                 self.inputs += 1
             elif slot not in (self.align, self.out):
                 self.attribute_slots[self.attribute_count] = slot
@@ -127,12 +128,23 @@ cdef class Elementwise(Driver):
         if self.exact and integers and number < FLOATING:
             if allowed & self.dtypes.integers:
                 return self.exact_integer(call, operands, v, common)
+        if not chosen:
+            chosen = self.implied(operands, v)
         if number >= 0 and (not chosen or (self.promotes and number > rank(chosen.kind))):
             chosen = self.with_number(chosen, number)
         if not allowed & bit(chosen):
             label = f"{self.names[self.slots[first]]} with the other arguments"
             self.refuse({label if self.inputs > 1 else label.split()[0]: describe(chosen)})
         return chosen
+
+    cdef const DType* implied(self, const Operands* operands, int v) noexcept:
+        """For a variable that has only Python numbers: the dtype that leaves no choice, or NULL."""
+        cdef uint32_t allowed = self.variables[v].dtypes
+        cdef int k
+        for k in range(self.inputs):
+            if self.variable_of[k] == ~v and operands.kinds[k] < 0 and allowed & bit(operands.at[k].view.dtype.part):
+                return operands.at[k].view.dtype.part
+        return self.dtypes.first(0 if allowed & (allowed - 1) else allowed)
 
     cdef const DType* with_number(self, const DType* dtype, int number) noexcept:
         """NumPy's promotion of a dtype, or of none, with a Python number of a higher kind."""

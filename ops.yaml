@@ -1,6 +1,6 @@
 package: opforge
 doc: Fast, exact array kernels in 15 dtypes, generated from one YAML file.
-backends: [cpu]
+backends: [cpu, cuda, opencl]
 
 ops:
   # Comparisons

@@ -10,6 +10,8 @@ from multiprocessing import Manager
 from pathlib import Path
 from threading import Barrier
 
+import numpy as np
+
 from . import calls, machine, ours, store
 from .isolation import fresh_process, run_alone
 from .scaled import scaled
@@ -189,8 +191,28 @@ def growth() -> Table:
     return table
 
 
+def bag_times(ids: Ids, width: int) -> list[float]:
+    """Times on a table 16 bytes into a line and on one, and that of touching its lines."""
+    indices, size = ids.draw(np.random.default_rng(0)), ids.height * width
+    room = np.ones(size + 32, np.float32)
+    start = -room.ctypes.data % 64 // 4
+    tables = (room[at : at + size].reshape(-1, width) for at in (start + 4, start))
+    timed = [ours.bind("embedding_bag", {"ids": indices, "weight": table}) for table in tables]
+    lines = indices.reshape(-1, 1) * width * 4 + np.arange(0, width * 4 + 1, 64)
+    timed.append(ours.bind("gather", {"x": room[start:].view(np.uint8), "index": lines}))
+    return [median_time(call, WINDOW) for call in timed]
+
+
+def lines() -> Table:
+    table = [["Table", "Ids", "As NumPy aligns it", "On a line", "One byte of each line"]]
+    for ids, width in ((Ids((8001, 31), 400_001), 64), (Ids((1001, 21), 20_001), 48)):
+        times = map(duration, run_alone(bag_times, ids, width))
+        table.append([f"{ids.height} x {width} float32", str(ids), *times])
+    return table
+
+
 PARTS: dict[str, Callable[[], Table]] = {
-    part.__name__: part for part in (busy, idle, interleaved, memory, growth)
+    part.__name__: part for part in (busy, idle, interleaved, memory, growth, lines)
 }
 
 

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 import typer
 
 from opforge_codegen.emit.folder import ForeignFileError
+from opforge_codegen.emit.render import matrix
+from opforge_codegen.plugins import with_plugins
 from opforge_codegen.project import Project
 from opforge_codegen.spec.problems import SpecError
 
@@ -61,3 +63,11 @@ def check() -> None:
         diff = "".join(line for change in stale for line in change.diff())
         sys.exit(f"{diff}error: {project.generated}/ is stale; run 'opforge generate'")
     print(f"{project.generated}/ is up to date")
+
+
+@app.command("list")
+def list_ops() -> None:
+    """Print the op x backend x dtype matrix as Markdown, with installed plug-in backends."""
+    with _reporting():
+        text = matrix(with_plugins(Project().suite))
+    sys.stdout.buffer.write(text.encode())

@@ -8,7 +8,7 @@ from typing import Literal
 from opforge_codegen.dtypes import DType, complex_of
 from opforge_codegen.language.ir import Loop
 
-BACKENDS = ("cpu",)
+BACKENDS = ("cpu", "cuda", "opencl")
 
 
 class Form(Enum):

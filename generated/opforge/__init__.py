@@ -6,10 +6,12 @@ from opforge_runtime import (
     Dim,
     SparseRows,
     Spec,
+    deferred_index_checks,
     empty_cache,
     get_num_threads,
     set_num_threads,
     show_config,
+    synchronize,
 )
 
 from ._entry import (
@@ -55,6 +57,7 @@ __all__ = [
     "c_embedding_grad",
     "complex",
     "complex_grad",
+    "deferred_index_checks",
     "diag",
     "diag_grad",
     "embedding",
@@ -84,4 +87,5 @@ __all__ = [
     "stack",
     "stack_grad",
     "supports",
+    "synchronize",
 ]

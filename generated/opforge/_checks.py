@@ -15,56 +15,56 @@ COMPLEX = ('complex64', 'complex128')
 def check_less_than(given: Given) -> None:
     given.require(
         ('x', 'y'),
-        {"cpu": ALL},
+        {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )
 
 
 def check_less_equal(given: Given) -> None:
     given.require(
         ('x', 'y'),
-        {"cpu": ALL},
+        {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )
 
 
 def check_greater_than(given: Given) -> None:
     given.require(
         ('x', 'y'),
-        {"cpu": ALL},
+        {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )
 
 
 def check_greater_equal(given: Given) -> None:
     given.require(
         ('x', 'y'),
-        {"cpu": ALL},
+        {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )
 
 
 def check_equal(given: Given) -> None:
     given.require(
         ('x', 'y'),
-        {"cpu": ALL},
+        {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )
 
 
 def check_not_equal(given: Given) -> None:
     given.require(
         ('x', 'y'),
-        {"cpu": ALL},
+        {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )
 
 
 def check_equal_all(given: Given) -> None:
     given.require(
         ('x', 'y'),
-        {"cpu": ALL},
+        {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )
 
 
 def check_complex(given: Given) -> None:
     given.require(
         ('real', 'imag'),
-        {"cpu": ('float32', 'float64')},
+        {"cpu": ('float32', 'float64'), "cuda": ('float32', 'float64'), "opencl": ('float32', 'float64')},
     )
     given.require_same(('real', 'imag'))
 
@@ -72,7 +72,7 @@ def check_complex(given: Given) -> None:
 def check_complex_grad(given: Given) -> None:
     given.require(
         ('real', 'imag'),
-        {"cpu": ('float32', 'float64')},
+        {"cpu": ('float32', 'float64'), "cuda": ('float32', 'float64'), "opencl": ('float32', 'float64')},
     )
     given.require_same(('real', 'imag'))
 
@@ -80,163 +80,163 @@ def check_complex_grad(given: Given) -> None:
 def check_gather(given: Given) -> None:
     given.require(
         ('x',),
-        {"cpu": ALL},
+        {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )
     given.require(
         ('index',),
-        {"cpu": INTEGER},
+        {"cpu": INTEGER, "cuda": INTEGER, "opencl": INTEGER},
     )
 
 
 def check_gather_grad(given: Given) -> None:
     given.require(
         ('out_grad',),
-        {"cpu": ALL},
+        {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )
     given.require(
         ('index',),
-        {"cpu": INTEGER},
+        {"cpu": INTEGER, "cuda": INTEGER, "opencl": INTEGER},
     )
 
 
 def check_embedding(given: Given) -> None:
     given.require(
         ('weight',),
-        {"cpu": ALL},
+        {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )
     given.require(
         ('ids',),
-        {"cpu": INTEGER},
+        {"cpu": INTEGER, "cuda": INTEGER, "opencl": INTEGER},
     )
 
 
 def check_embedding_grad(given: Given) -> None:
     given.require(
         ('out_grad',),
-        {"cpu": ALL},
+        {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )
     given.require(
         ('ids',),
-        {"cpu": INTEGER},
+        {"cpu": INTEGER, "cuda": INTEGER, "opencl": INTEGER},
     )
 
 
 def check_embedding_sparse_grad(given: Given) -> None:
     given.require(
         ('out_grad',),
-        {"cpu": ALL},
+        {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )
     given.require(
         ('ids',),
-        {"cpu": INTEGER},
+        {"cpu": INTEGER, "cuda": INTEGER, "opencl": INTEGER},
     )
 
 
 def check_c_embedding(given: Given) -> None:
     given.require(
         ('weight',),
-        {"cpu": ALL},
+        {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )
     given.require(
         ('ids',),
-        {"cpu": INTEGER},
+        {"cpu": INTEGER, "cuda": INTEGER, "opencl": INTEGER},
     )
 
 
 def check_c_embedding_grad(given: Given) -> None:
     given.require(
         ('out_grad',),
-        {"cpu": ALL},
+        {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )
     given.require(
         ('ids',),
-        {"cpu": INTEGER},
+        {"cpu": INTEGER, "cuda": INTEGER, "opencl": INTEGER},
     )
 
 
 def check_embedding_bag(given: Given) -> None:
     given.require(
         ('weight', 'per_sample_weights'),
-        {"cpu": FLOATING},
+        {"cpu": FLOATING, "cuda": FLOATING, "opencl": FLOATING},
     )
     given.require_same(('weight', 'per_sample_weights'))
     given.require(
         ('ids',),
-        {"cpu": INTEGER},
+        {"cpu": INTEGER, "cuda": INTEGER, "opencl": INTEGER},
     )
     given.require(
         ('offsets',),
-        {"cpu": INTEGER},
+        {"cpu": INTEGER, "cuda": INTEGER, "opencl": INTEGER},
     )
 
 
 def check_embedding_bag_grad(given: Given) -> None:
     given.require(
         ('out_grad', 'per_sample_weights'),
-        {"cpu": FLOATING},
+        {"cpu": FLOATING, "cuda": FLOATING, "opencl": FLOATING},
     )
     given.require_same(('out_grad', 'per_sample_weights'))
     given.require(
         ('ids',),
-        {"cpu": INTEGER},
+        {"cpu": INTEGER, "cuda": INTEGER, "opencl": INTEGER},
     )
     given.require(
         ('offsets',),
-        {"cpu": INTEGER},
+        {"cpu": INTEGER, "cuda": INTEGER, "opencl": INTEGER},
     )
 
 
 def check_diag(given: Given) -> None:
     given.require(
         ('x',),
-        {"cpu": ALL},
+        {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )
 
 
 def check_diag_grad(given: Given) -> None:
     given.require(
         ('out_grad',),
-        {"cpu": ALL},
+        {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )
 
 
 def check_eye(given: Given) -> None:
     given.require(
         ('dtype',),
-        {"cpu": ALL},
+        {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )
 
 
 def check_flatten(given: Given) -> None:
     given.require(
         ('x',),
-        {"cpu": ALL},
+        {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )
 
 
 def check_flatten2(given: Given) -> None:
     given.require(
         ('x',),
-        {"cpu": ALL},
+        {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )
 
 
 def check_flatten_grad(given: Given) -> None:
     given.require(
         ('out_grad',),
-        {"cpu": ALL},
+        {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )
 
 
 def check_stack(given: Given) -> None:
     given.require(
         ('xs',),
-        {"cpu": ALL},
+        {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )
 
 
 def check_stack_grad(given: Given) -> None:
     given.require(
         ('out_grad',),
-        {"cpu": ALL},
+        {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )

@@ -14,7 +14,7 @@ _api = _connect()
 
 from ._registry import SUITE as _SUITE
 
-_SUITE.require_current("_entry", "f648f2a4b01a733f")
+_SUITE.require_current("_entry", "dfc2cb0170435c53")
 
 _less_than__op = _SUITE.driver("less_than")
 _less_equal__op = _SUITE.driver("less_equal")
@@ -57,6 +57,10 @@ Types
 less_than(x: T, y: T, *, axis: int | None = None, out=None) -> bool
 T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -80,6 +84,10 @@ Types
 less_equal(x: T, y: T, *, axis: int | None = None, out=None) -> bool
 T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -100,6 +108,10 @@ Types
 greater_than(x: T, y: T, *, axis: int | None = None, out=None) -> bool
 T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -119,6 +131,10 @@ Types
 -----
 greater_equal(x: T, y: T, *, axis: int | None = None, out=None) -> bool
 T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
 
 Examples
@@ -142,6 +158,10 @@ Types
 equal(x: T, y: T, *, axis: int | None = None, out=None) -> bool
 T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -161,6 +181,10 @@ Types
 -----
 not_equal(x: T, y: T, *, axis: int | None = None, out=None) -> bool
 T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
 
 Examples
@@ -184,6 +208,10 @@ Types
 equal_all(x: T, y: T) -> bool
 T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -205,6 +233,8 @@ Types
 -----
 complex(real: T, imag: T, *, out=None) -> complex[T]
 T on cpu: float32, float64
+T on cuda: float32, float64
+T on opencl: float32, float64
 
 Examples
 --------
@@ -226,6 +256,8 @@ Types
 -----
 complex_grad(out_grad: complex[T], real: T, imag: T) -> tuple[T, T]
 T on cpu: float32, float64
+T on cuda: float32, float64
+T on opencl: float32, float64
 """
     return _call3(_complex_grad__op, out_grad, real, imag)
 
@@ -244,6 +276,12 @@ gather(x: T, index: integer, axis: int = 0, *, out=None) -> T
 T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
 index on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+index on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+index on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 Examples
 --------
@@ -266,6 +304,12 @@ gather_grad(out_grad: T, index: integer, shape: Shape, axis: int = 0, *, out=Non
 T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
 index on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+index on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+index on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 Examples
 --------
@@ -290,6 +334,12 @@ embedding(ids: integer, weight: T, padding_idx: int | None = None, *, out=None) 
 T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
 ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 Examples
 --------
@@ -313,6 +363,12 @@ embedding_grad(out_grad: T, ids: integer, num_embeddings: int, padding_idx: int 
 T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
 ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 Examples
 --------
@@ -338,6 +394,12 @@ embedding_sparse_grad(out_grad: T, ids: integer, num_embeddings: int, padding_id
 T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
 ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 Examples
 --------
@@ -364,6 +426,12 @@ c_embedding(ids: integer, weight: T, start_index: int = 0, vocab_size: int | Non
 T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
 ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 Examples
 --------
@@ -387,6 +455,12 @@ c_embedding_grad(out_grad: T, ids: integer, num_rows: int, start_index: int = 0,
 T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
 ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 Examples
 --------
@@ -416,6 +490,12 @@ embedding_bag(ids: integer, weight: T, offsets: integer | None = None, *, mode:
 T on cpu: float16, bfloat16, float32, float64
 ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 offsets on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on cuda: float16, bfloat16, float32, float64
+ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+offsets on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on opencl: float16, bfloat16, float32, float64
+ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+offsets on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 Examples
 --------
@@ -440,6 +520,12 @@ embedding_bag_grad(out_grad: T, ids: integer, num_embeddings: int, offsets: inte
 T on cpu: float16, bfloat16, float32, float64
 ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 offsets on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on cuda: float16, bfloat16, float32, float64
+ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+offsets on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on opencl: float16, bfloat16, float32, float64
+ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+offsets on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 Examples
 --------
@@ -464,6 +550,10 @@ Types
 diag(x: T, offset: int = 0, padding_value: Scalar = 0, *, out=None) -> T
 T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -486,6 +576,10 @@ Types
 -----
 diag_grad(out_grad: T, shape: Shape, offset: int = 0, *, out=None) -> T
 T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
 
 Examples
@@ -511,6 +605,10 @@ eye(num_rows: int, num_columns: int | None = None, *, offset: int = 0, dtype: ty
     'float32', like: Like | None = None, out=None) -> T
 T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -534,6 +632,10 @@ Types
 flatten(x: T, start_axis: int = 0, stop_axis: int = -1) -> T
 T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -556,6 +658,10 @@ Types
 flatten2(x: T, axis: int = 1) -> T
 T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -575,6 +681,10 @@ Types
 -----
 flatten_grad(out_grad: T, shape: Shape) -> T
 T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
 
 Examples
@@ -596,6 +706,10 @@ Types
 stack(xs: list[T], axis: int = 0, *, out=None) -> T
 T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -616,6 +730,10 @@ Types
 -----
 stack_grad(out_grad: T, axis: int = 0) -> tuple[T, ...]
 T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
 
 Examples

@@ -24,6 +24,10 @@ def less_than(
     less_than(x: T, y: T, *, axis: int | None = None, out=None) -> bool
     T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -48,6 +52,10 @@ def less_equal(
     less_equal(x: T, y: T, *, axis: int | None = None, out=None) -> bool
     T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -69,6 +77,10 @@ def greater_than(
     greater_than(x: T, y: T, *, axis: int | None = None, out=None) -> bool
     T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -89,6 +101,10 @@ def greater_equal(
     -----
     greater_equal(x: T, y: T, *, axis: int | None = None, out=None) -> bool
     T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
 
     Examples
@@ -113,6 +129,10 @@ def equal(
     equal(x: T, y: T, *, axis: int | None = None, out=None) -> bool
     T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -134,6 +154,10 @@ def not_equal(
     not_equal(x: T, y: T, *, axis: int | None = None, out=None) -> bool
     T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -153,6 +177,10 @@ def equal_all(
     -----
     equal_all(x: T, y: T) -> bool
     T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
 
     Examples
@@ -175,6 +203,8 @@ def complex(
     -----
     complex(real: T, imag: T, *, out=None) -> complex[T]
     T on cpu: float32, float64
+    T on cuda: float32, float64
+    T on opencl: float32, float64
 
     Examples
     --------
@@ -195,6 +225,8 @@ def complex_grad(
     -----
     complex_grad(out_grad: complex[T], real: T, imag: T) -> tuple[T, T]
     T on cpu: float32, float64
+    T on cuda: float32, float64
+    T on opencl: float32, float64
     """
 
 def gather(
@@ -214,6 +246,12 @@ def gather(
     T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
     index on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    index on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    index on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
     Examples
     --------
@@ -238,6 +276,12 @@ def gather_grad(
     T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
     index on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    index on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    index on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
     Examples
     --------
@@ -263,6 +307,12 @@ def embedding(
     T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
     ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
     Examples
     --------
@@ -288,6 +338,12 @@ def embedding_grad(
     T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
     ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
     Examples
     --------
@@ -313,6 +369,12 @@ def embedding_sparse_grad(
     T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
     ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
     Examples
     --------
@@ -341,6 +403,12 @@ def c_embedding(
     T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
     ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
     Examples
     --------
@@ -366,6 +434,12 @@ def c_embedding_grad(
     T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
     ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
     Examples
     --------
@@ -399,6 +473,12 @@ def embedding_bag(
     T on cpu: float16, bfloat16, float32, float64
     ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
     offsets on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on cuda: float16, bfloat16, float32, float64
+    ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    offsets on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on opencl: float16, bfloat16, float32, float64
+    ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    offsets on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
     Examples
     --------
@@ -428,6 +508,12 @@ def embedding_bag_grad(
     T on cpu: float16, bfloat16, float32, float64
     ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
     offsets on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on cuda: float16, bfloat16, float32, float64
+    ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    offsets on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on opencl: float16, bfloat16, float32, float64
+    ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    offsets on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
     Examples
     --------
@@ -453,6 +539,10 @@ def diag(
     diag(x: T, offset: int = 0, padding_value: Scalar = 0, *, out=None) -> T
     T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -476,6 +566,10 @@ def diag_grad(
     -----
     diag_grad(out_grad: T, shape: Shape, offset: int = 0, *, out=None) -> T
     T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
 
     Examples
@@ -504,6 +598,10 @@ def eye(
         'float32', like: Like | None = None, out=None) -> T
     T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -526,6 +624,10 @@ def flatten(
     flatten(x: T, start_axis: int = 0, stop_axis: int = -1) -> T
     T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -546,6 +648,10 @@ def flatten2(
     flatten2(x: T, axis: int = 1) -> T
     T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -563,6 +669,10 @@ def flatten_grad(
     -----
     flatten_grad(out_grad: T, shape: Shape) -> T
     T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
 
     Examples
@@ -584,6 +694,10 @@ def stack(
     stack(xs: list[T], axis: int = 0, *, out=None) -> T
     T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -602,6 +716,10 @@ def stack_grad(
     -----
     stack_grad(out_grad: T, axis: int = 0) -> tuple[T, ...]
     T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
 
     Examples

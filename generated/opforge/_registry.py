@@ -188,6 +188,7 @@ CASTS = {
 
 OPS = (
     OpInfo(
+        package="opforge",
         name="less_than",
         signature='(x: T, y: T, *, axis: int | None = None, out=None) -> bool',
         family="map",
@@ -199,6 +200,8 @@ OPS = (
         ),
         table={
             "cpu": {"T": ALL},
+            "cuda": {"T": ALL},
+            "opencl": {"T": ALL},
         },
         roles={'align': 'axis'},
         options=('promote', 'exact'),
@@ -287,6 +290,7 @@ OPS = (
         },
     ),
     OpInfo(
+        package="opforge",
         name="less_equal",
         signature='(x: T, y: T, *, axis: int | None = None, out=None) -> bool',
         family="map",
@@ -298,6 +302,8 @@ OPS = (
         ),
         table={
             "cpu": {"T": ALL},
+            "cuda": {"T": ALL},
+            "opencl": {"T": ALL},
         },
         roles={'align': 'axis'},
         options=('promote', 'exact'),
@@ -386,6 +392,7 @@ OPS = (
         },
     ),
     OpInfo(
+        package="opforge",
         name="greater_than",
         signature='(x: T, y: T, *, axis: int | None = None, out=None) -> bool',
         family="map",
@@ -397,6 +404,8 @@ OPS = (
         ),
         table={
             "cpu": {"T": ALL},
+            "cuda": {"T": ALL},
+            "opencl": {"T": ALL},
         },
         roles={'align': 'axis'},
         options=('promote', 'exact'),
@@ -485,6 +494,7 @@ OPS = (
         },
     ),
     OpInfo(
+        package="opforge",
         name="greater_equal",
         signature='(x: T, y: T, *, axis: int | None = None, out=None) -> bool',
         family="map",
@@ -496,6 +506,8 @@ OPS = (
         ),
         table={
             "cpu": {"T": ALL},
+            "cuda": {"T": ALL},
+            "opencl": {"T": ALL},
         },
         roles={'align': 'axis'},
         options=('promote', 'exact'),
@@ -584,6 +596,7 @@ OPS = (
         },
     ),
     OpInfo(
+        package="opforge",
         name="equal",
         signature='(x: T, y: T, *, axis: int | None = None, out=None) -> bool',
         family="map",
@@ -595,6 +608,8 @@ OPS = (
         ),
         table={
             "cpu": {"T": ALL},
+            "cuda": {"T": ALL},
+            "opencl": {"T": ALL},
         },
         roles={'align': 'axis'},
         options=('promote', 'exact'),
@@ -683,6 +698,7 @@ OPS = (
         },
     ),
     OpInfo(
+        package="opforge",
         name="not_equal",
         signature='(x: T, y: T, *, axis: int | None = None, out=None) -> bool',
         family="map",
@@ -694,6 +710,8 @@ OPS = (
         ),
         table={
             "cpu": {"T": ALL},
+            "cuda": {"T": ALL},
+            "opencl": {"T": ALL},
         },
         roles={'align': 'axis'},
         options=('promote', 'exact'),
@@ -782,6 +800,7 @@ OPS = (
         },
     ),
     OpInfo(
+        package="opforge",
         name="equal_all",
         signature='(x: T, y: T) -> bool',
         family="map",
@@ -791,6 +810,8 @@ OPS = (
         ),
         table={
             "cpu": {"T": ALL},
+            "cuda": {"T": ALL},
+            "opencl": {"T": ALL},
         },
         roles={},
         options=('promote', 'exact', 'all'),
@@ -879,6 +900,7 @@ OPS = (
         },
     ),
     OpInfo(
+        package="opforge",
         name="complex",
         signature='(real: T, imag: T, *, out=None) -> complex[T]',
         family="map",
@@ -889,6 +911,8 @@ OPS = (
         ),
         table={
             "cpu": {"T": ('float32', 'float64')},
+            "cuda": {"T": ('float32', 'float64')},
+            "opencl": {"T": ('float32', 'float64')},
         },
         roles={},
         reference='reference:complex',
@@ -906,6 +930,7 @@ OPS = (
         },
     ),
     OpInfo(
+        package="opforge",
         name="complex_grad",
         signature='(out_grad: complex[T], real: T, imag: T) -> tuple[T, T]',
         family="map",
@@ -916,6 +941,8 @@ OPS = (
         ),
         table={
             "cpu": {"T": ('float32', 'float64')},
+            "cuda": {"T": ('float32', 'float64')},
+            "opencl": {"T": ('float32', 'float64')},
         },
         roles={},
         differentiates=('real', 'imag'),
@@ -936,6 +963,7 @@ OPS = (
         },
     ),
     OpInfo(
+        package="opforge",
         name="gather",
         signature='(x: T, index: integer, axis: int = 0, *, out=None) -> T',
         family="take",
@@ -947,12 +975,15 @@ OPS = (
         ),
         table={
             "cpu": {"T": ALL, "index": INTEGER},
+            "cuda": {"T": ALL, "index": INTEGER},
+            "opencl": {"T": ALL, "index": INTEGER},
         },
         roles={'table': 'x', 'index': 'index', 'axis': 'axis'},
         options=('negative_indices',),
         reference='reference:gather',
     ),
     OpInfo(
+        package="opforge",
         name="gather_grad",
         signature='(out_grad: T, index: integer, shape: Shape, axis: int = 0, *, out=None) -> T',
         family="scatter_add",
@@ -965,12 +996,15 @@ OPS = (
         ),
         table={
             "cpu": {"T": ALL, "index": INTEGER},
+            "cuda": {"T": ALL, "index": INTEGER},
+            "opencl": {"T": ALL, "index": INTEGER},
         },
         roles={'source': 'out_grad', 'index': 'index', 'shape': 'shape', 'axis': 'axis'},
         options=('negative_indices',),
         reference='reference:gather_grad',
     ),
     OpInfo(
+        package="opforge",
         name="embedding",
         signature='(ids: integer, weight: T, padding_idx: int | None = None, *, out=None) -> T',
         family="take",
@@ -982,11 +1016,14 @@ OPS = (
         ),
         table={
             "cpu": {"T": ALL, "ids": INTEGER},
+            "cuda": {"T": ALL, "ids": INTEGER},
+            "opencl": {"T": ALL, "ids": INTEGER},
         },
         roles={'table': 'weight', 'index': 'ids', 'padding': 'padding_idx'},
         reference='reference:embedding',
     ),
     OpInfo(
+        package="opforge",
         name="embedding_grad",
         signature='(out_grad: T, ids: integer, num_embeddings: int, padding_idx: int | None = None, *, out=None) -> T',
         family="scatter_add",
@@ -999,11 +1036,14 @@ OPS = (
         ),
         table={
             "cpu": {"T": ALL, "ids": INTEGER},
+            "cuda": {"T": ALL, "ids": INTEGER},
+            "opencl": {"T": ALL, "ids": INTEGER},
         },
         roles={'source': 'out_grad', 'index': 'ids', 'rows': 'num_embeddings', 'padding': 'padding_idx'},
         reference='reference:embedding_grad',
     ),
     OpInfo(
+        package="opforge",
         name="embedding_sparse_grad",
         signature='(out_grad: T, ids: integer, num_embeddings: int, padding_idx: int | None = None) -> SparseRows[T]',
         family="scatter_add",
@@ -1015,12 +1055,15 @@ OPS = (
         ),
         table={
             "cpu": {"T": ALL, "ids": INTEGER},
+            "cuda": {"T": ALL, "ids": INTEGER},
+            "opencl": {"T": ALL, "ids": INTEGER},
         },
         roles={'source': 'out_grad', 'index': 'ids', 'rows': 'num_embeddings', 'padding': 'padding_idx'},
         options=('sparse',),
         reference='reference:embedding_sparse_grad',
     ),
     OpInfo(
+        package="opforge",
         name="c_embedding",
         signature='(ids: integer, weight: T, start_index: int = 0, vocab_size: int | None = None, *, out=None) -> T',
         family="take",
@@ -1033,11 +1076,14 @@ OPS = (
         ),
         table={
             "cpu": {"T": ALL, "ids": INTEGER},
+            "cuda": {"T": ALL, "ids": INTEGER},
+            "opencl": {"T": ALL, "ids": INTEGER},
         },
         roles={'table': 'weight', 'index': 'ids', 'start': 'start_index', 'height': 'vocab_size'},
         reference='reference:c_embedding',
     ),
     OpInfo(
+        package="opforge",
         name="c_embedding_grad",
         signature='(out_grad: T, ids: integer, num_rows: int, start_index: int = 0, *, out=None) -> T',
         family="scatter_add",
@@ -1050,11 +1096,14 @@ OPS = (
         ),
         table={
             "cpu": {"T": ALL, "ids": INTEGER},
+            "cuda": {"T": ALL, "ids": INTEGER},
+            "opencl": {"T": ALL, "ids": INTEGER},
         },
         roles={'source': 'out_grad', 'index': 'ids', 'rows': 'num_rows', 'start': 'start_index'},
         reference='reference:c_embedding_grad',
     ),
     OpInfo(
+        package="opforge",
         name="embedding_bag",
         signature="(ids: integer, weight: T, offsets: integer | None = None, *, mode: Literal['sum', 'mean'] = 'sum', per_sample_weights: T | None = None, padding_idx: int | None = None, out=None) -> T",
         family="bag",
@@ -1069,11 +1118,14 @@ OPS = (
         ),
         table={
             "cpu": {"T": FLOATING, "ids": INTEGER, "offsets": INTEGER},
+            "cuda": {"T": FLOATING, "ids": INTEGER, "offsets": INTEGER},
+            "opencl": {"T": FLOATING, "ids": INTEGER, "offsets": INTEGER},
         },
         roles={'table': 'weight', 'index': 'ids', 'weights': 'per_sample_weights', 'padding': 'padding_idx', 'offsets': 'offsets', 'mode': 'mode'},
         reference='reference:embedding_bag',
     ),
     OpInfo(
+        package="opforge",
         name="embedding_bag_grad",
         signature="(out_grad: T, ids: integer, num_embeddings: int, offsets: integer | None = None, *, mode: Literal['sum', 'mean'] = 'sum', per_sample_weights: T | None = None, padding_idx: int | None = None, out=None) -> T",
         family="scatter_add",
@@ -1089,11 +1141,14 @@ OPS = (
         ),
         table={
             "cpu": {"T": FLOATING, "ids": INTEGER, "offsets": INTEGER},
+            "cuda": {"T": FLOATING, "ids": INTEGER, "offsets": INTEGER},
+            "opencl": {"T": FLOATING, "ids": INTEGER, "offsets": INTEGER},
         },
         roles={'weights': 'per_sample_weights', 'source': 'out_grad', 'index': 'ids', 'rows': 'num_embeddings', 'padding': 'padding_idx', 'offsets': 'offsets', 'mode': 'mode'},
         reference='reference:embedding_bag_grad',
     ),
     OpInfo(
+        package="opforge",
         name="diag",
         signature='(x: T, offset: int = 0, padding_value: Scalar = 0, *, out=None) -> T',
         family="diagonal",
@@ -1105,11 +1160,14 @@ OPS = (
         ),
         table={
             "cpu": {"T": ALL},
+            "cuda": {"T": ALL},
+            "opencl": {"T": ALL},
         },
         roles={'source': 'x', 'fill': 'padding_value', 'offset': 'offset'},
         reference='reference:diag',
     ),
     OpInfo(
+        package="opforge",
         name="diag_grad",
         signature='(out_grad: T, shape: Shape, offset: int = 0, *, out=None) -> T',
         family="diagonal",
@@ -1121,11 +1179,14 @@ OPS = (
         ),
         table={
             "cpu": {"T": ALL},
+            "cuda": {"T": ALL},
+            "opencl": {"T": ALL},
         },
         roles={'source': 'out_grad', 'shape': 'shape', 'offset': 'offset'},
         reference='reference:diag_grad',
     ),
     OpInfo(
+        package="opforge",
         name="eye",
         signature="(num_rows: int, num_columns: int | None = None, *, offset: int = 0, dtype: type[T] = 'float32', like: Like | None = None, out=None) -> T",
         family="diagonal",
@@ -1139,11 +1200,14 @@ OPS = (
         ),
         table={
             "cpu": {"T": ALL},
+            "cuda": {"T": ALL},
+            "opencl": {"T": ALL},
         },
         roles={'rows': 'num_rows', 'columns': 'num_columns', 'offset': 'offset', 'dtype': 'dtype', 'like': 'like'},
         reference='reference:eye',
     ),
     OpInfo(
+        package="opforge",
         name="flatten",
         signature='(x: T, start_axis: int = 0, stop_axis: int = -1) -> T',
         family="reshape",
@@ -1154,11 +1218,14 @@ OPS = (
         ),
         table={
             "cpu": {"T": ALL},
+            "cuda": {"T": ALL},
+            "opencl": {"T": ALL},
         },
         roles={'source': 'x', 'first': 'start_axis', 'last': 'stop_axis'},
         reference='reference:flatten',
     ),
     OpInfo(
+        package="opforge",
         name="flatten2",
         signature='(x: T, axis: int = 1) -> T',
         family="reshape",
@@ -1168,11 +1235,14 @@ OPS = (
         ),
         table={
             "cpu": {"T": ALL},
+            "cuda": {"T": ALL},
+            "opencl": {"T": ALL},
         },
         roles={'source': 'x', 'split': 'axis'},
         reference='reference:flatten2',
     ),
     OpInfo(
+        package="opforge",
         name="flatten_grad",
         signature='(out_grad: T, shape: Shape) -> T',
         family="reshape",
@@ -1182,11 +1252,14 @@ OPS = (
         ),
         table={
             "cpu": {"T": ALL},
+            "cuda": {"T": ALL},
+            "opencl": {"T": ALL},
         },
         roles={'source': 'out_grad', 'shape': 'shape'},
         reference='reference:flatten_grad',
     ),
     OpInfo(
+        package="opforge",
         name="stack",
         signature='(xs: list[T], axis: int = 0, *, out=None) -> T',
         family="stack",
@@ -1197,12 +1270,15 @@ OPS = (
         ),
         table={
             "cpu": {"T": ALL},
+            "cuda": {"T": ALL},
+            "opencl": {"T": ALL},
         },
         roles={'sources': 'xs', 'axis': 'axis'},
         options=('promote',),
         reference='reference:stack',
     ),
     OpInfo(
+        package="opforge",
         name="stack_grad",
         signature='(out_grad: T, axis: int = 0) -> tuple[T, ...]',
         family="unstack",
@@ -1212,10 +1288,12 @@ OPS = (
         ),
         table={
             "cpu": {"T": ALL},
+            "cuda": {"T": ALL},
+            "opencl": {"T": ALL},
         },
         roles={'source': 'out_grad', 'axis': 'axis'},
         reference='reference:stack_grad',
     ),
 )
 
-SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': 'f648f2a4b01a733f', 'maps': 'de4bee22e99eb22b', 'casts': '3c8a078a5783371b', 'sums': '5dba8e450d574fa5'})
+SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': 'dfc2cb0170435c53', 'maps': 'f5eeccef1681c4ba', 'casts': '9da5ec99dfd2cbed', 'sums': '5d63e29953d81abe'})

@@ -35,6 +35,8 @@ cdef struct Segments:
     Py_ssize_t lanes
     const int64_t* rows
     const double* weights
+    # The same, still in the dtype. If there are any, they take the place of `weights`.
+    const char* stored_weights
     # How many entries ahead to prefetch, or 0. `rows` is readable that far past the last entry.
     Py_ssize_t ahead
     Py_ssize_t first

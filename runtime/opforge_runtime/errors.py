@@ -15,10 +15,22 @@ class ScalarRangeError(ValueError, OverflowError):
 
 
 class Given:
-    """The dtypes that a call brought, by argument, for its op's generated check to judge."""
+    """The dtypes that a call brought, by argument, for its op's generated check to judge.
 
-    def __init__(self, op: str, backend: str, dtypes: Mapping[str, np.dtype[Any]]) -> None:
-        self.op, self.backend, self.dtypes = op, backend, dtypes
+    `offered` is what the backend's device has for each parameter, and `limit` why that is less than
+    the spec says.
+    """
+
+    def __init__(
+        self,
+        op: str,
+        dtypes: Mapping[str, np.dtype[Any]],
+        backend: str,
+        offered: Mapping[str, Sequence[str]],
+        limit: str | None,
+    ) -> None:
+        self.op, self.dtypes = op, dtypes
+        self.backend, self.offered, self.limit = backend, offered, limit
 
     def _of(self, parameters: Sequence[str]) -> dict[str, str]:
         """A label is a parameter's name, perhaps followed by an index or a remark."""
@@ -35,12 +47,16 @@ class Given:
         reasons: Mapping[str, tuple[Sequence[str], str]] | None = None,
     ) -> None:
         excluded, why = (reasons or {}).get(self.backend, ((), ""))
+        offered = self.offered[parameters[0]]
+        declared = allowed.get(self.backend, offered)
+        supported = [name for name in declared if name in offered]
         for label, name in self._of(parameters).items():
-            if name not in allowed[self.backend]:
+            if name not in supported:
+                reason = why if name in excluded else name in declared and self.limit
+                others = ", ".join(supported) or f"none, as the op runs on {', '.join(allowed)}"
                 raise DTypeError(
                     f"{self.op}: {label} has dtype {name}, which is not supported on {self.backend}"
-                    f"{f' ({why})' if name in excluded else ''}; "
-                    f"supported dtypes: {', '.join(allowed[self.backend])}"
+                    f"{f' ({reason})' if reason else ''}; supported dtypes: {others}"
                 )
 
     def require_same(self, parameters: Sequence[str]) -> None:

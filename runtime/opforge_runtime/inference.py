@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,20 +30,35 @@ def infer(
         if p.name in inputs
     )
     if unknown or arguments.get("out") is not None:
-        result = driver.infer(tuple(arguments.values()))
+        result = driver.infer(tuple(map(_described, arguments.values())))
         if unknown:
             return result
     folded = function(**inputs)
     if isinstance(folded, SparseRows):
         folded = folded.rows, folded.values
-    return tuple(map(Spec.constant, folded)) if isinstance(folded, tuple) else Spec.constant(folded)
+    return tuple(map(_constant, folded)) if isinstance(folded, tuple) else _constant(folded)
+
+
+def _described(value: Any) -> Any:
+    """Puts a Spec in place of each device array."""
+    if isinstance(value, list | tuple):
+        return [_described(item) for item in value]
+    if not hasattr(value, "shape") or isinstance(value, np.ndarray | np.generic | Spec):
+        return value
+    return import_module("opforge_runtime.backends").adopt(value) or value
+
+
+def _constant(value: Any) -> Spec:
+    return Spec.constant(value, np.True_ if isinstance(value, bool) else _described(value))
 
 
 def _fold(value: Any) -> Any:
     """Puts each constant's value in place of its Spec."""
     if isinstance(value, list | tuple) and any(isinstance(item, Spec) for item in value):
         return [_fold(item) for item in value]
-    return np.asarray(value.value) if isinstance(value, Spec) and value.value is not None else value
+    if not isinstance(value, Spec) or value.value is None:
+        return value
+    return np.asarray(value.value) if isinstance(value.value, bool) else value.value
 
 
 def _is_unknown(value: Any, is_shape: bool) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,6 +13,19 @@ from opforge_runtime import inference, isa
 from opforge_runtime.core.driver import Driver
 from opforge_runtime.core.dtypes import DTypes
 from opforge_runtime.errors import Given
+
+if TYPE_CHECKING:
+    from opforge_runtime.backends import Backend, Device
+
+#: The families that compute, where the others only move bits.
+_ARITHMETIC = ("map", "bag", "scatter_add")
+_DOUBLES = ("float64", "complex128")
+
+
+def _installed() -> Mapping[str, "Backend"]:
+    from opforge_runtime.backends import installed
+
+    return installed()
 
 
 class DTypeInfo(NamedTuple):
@@ -50,6 +63,7 @@ class Kernel(NamedTuple):
 class OpInfo:
     """What the spec declares of one op."""
 
+    package: str
     name: str
     signature: str
     family: str
@@ -64,11 +78,23 @@ class OpInfo:
 
     @property
     def backends(self) -> tuple[str, ...]:
-        return tuple(self.table)
+        """Those of the spec, and installed ones whose own table has the op."""
+        return tuple(name for name in {**self.table, **_installed()} if self.dtypes(name))
 
     def dtypes(self, backend: str = "cpu") -> tuple[str, ...]:
         """The names of the dtypes that the op's data argument takes; none on a backend it lacks."""
-        return next(iter(self.table.get(backend, {}).values()), ())
+        return next(iter(self.variables(backend).values()))
+
+    def variables(self, backend: str, lacks_float64: bool = False) -> dict[str, tuple[str, ...]]:
+        """The dtypes of each type variable."""
+        table = dict(self.table.get(backend) or next(iter(self.table.values())))
+        if backend not in self.table:
+            plugin, data = _installed().get(backend), next(iter(table))
+            own = plugin.tables.get(self.package, {}).get(self.name, ()) if plugin else ()
+            table[data] = tuple(name for name in table[data] if name in own)
+        if lacks_float64 and self.family in _ARITHMETIC:
+            return {v: tuple(n for n in names if n not in _DOUBLES) for v, names in table.items()}
+        return table
 
     def __repr__(self) -> str:
         return f"<op {self.name}{self.signature}>"
@@ -98,7 +124,7 @@ class Suite:
             self.require_current(name, module.DIGEST)
             self.loops.update(module.LOOPS)
         self.dtypes = DTypes(dtypes, casts, self.loops)
-        self._drivers: dict[str, Driver] = {}
+        self._drivers: dict[tuple[str, str, str | None], Driver] = {}
 
     def require_current(self, module: str, digest: str | None) -> None:
         """Refuses a module that was compiled from other sources than this table describes."""
@@ -114,21 +140,44 @@ class Suite:
             raise ValueError(f"{self.package} has no op {op!r}; its ops are {known}")
         return self.registry[op]
 
-    def driver(self, op: str) -> Driver:
-        if op not in self._drivers:
+    def driver(self, op: str, device: "Device | None" = None) -> Driver:
+        """The op's checks and shape rule for a device; without one, its driver for the CPU."""
+        backend, limit = (device.backend.name, device.lacks_float64) if device else ("cpu", None)
+        if (op, backend, limit) not in self._drivers:
             info = self._info(op)
-            family = import_module(f"opforge_runtime.families.{info.family}")
-            self._drivers[op] = family.Family(self, info)
-        return self._drivers[op]
+            family = import_module(f"opforge_runtime.families.{info.family}").Family
+            table = info.variables(backend, limit is not None)
+            self._drivers[op, backend, limit] = family(self, info, backend, table, limit)
+        return self._drivers[op, backend, limit]
 
-    def check(self, op: str, dtypes: Mapping[str, np.dtype[Any]]) -> None:
+    def check(
+        self,
+        op: str,
+        dtypes: Mapping[str, np.dtype[Any]],
+        backend: str,
+        table: Mapping[str, tuple[str, ...]],
+        limit: str | None,
+    ) -> None:
         """Runs the op's generated dtype check, which raises DTypeError."""
+        offered = {p.name: table[p.variable] for p in self.registry[op].parameters if p.variable}
         checks = import_module(f"{self.package}._checks")
-        getattr(checks, f"check_{op}")(Given(op, "cpu", dtypes))
+        getattr(checks, f"check_{op}")(Given(op, dtypes, backend, offered, limit))
 
-    def supports(self, op: str, dtype: DTypeLike, backend: str = "cpu") -> bool:
-        """Whether the data argument of `op` takes `dtype` on `backend`."""
-        return np.dtype(dtype).name in self._info(op).dtypes(backend)
+    def supports(self, op: str, dtype: DTypeLike, backend: Any = "cpu") -> bool:
+        """Whether the data argument of `op` takes `dtype` on `backend`.
+
+        A device's own limits count: those of the backend's default device, or, if an array is
+        given in place of a name, those of its device.
+        """
+        device = None
+        if not isinstance(backend, str):
+            array = import_module("opforge_runtime.backends").adopt(backend)
+            device = array and array.device
+            backend = device.backend.name if device else "cpu"
+        elif backend != "cpu" and backend in _installed():
+            device = _installed()[backend].default_device()
+        table = self._info(op).variables(backend, bool(device and device.lacks_float64))
+        return np.dtype(dtype).name in next(iter(table.values()))
 
     def infer(self, op: str, /, *args: Any, **kwargs: Any) -> Any:
         """The `Spec` of what `op` would return, or a tuple of them; raises what it would raise.

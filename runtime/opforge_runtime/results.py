@@ -2,11 +2,12 @@
 
 import operator
 from collections.abc import Iterable
+from importlib import import_module
 from typing import Any, NamedTuple, SupportsIndex
 
 import ml_dtypes  # noqa: F401  It teaches NumPy the name "bfloat16".
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from opforge_runtime import dims
 from opforge_runtime.dims import Dim
@@ -15,11 +16,13 @@ from opforge_runtime.dims import Dim
 class SparseRows(NamedTuple):
     """A table of `height` rows that is zero but for `values` at the sorted, unique `rows`."""
 
-    rows: NDArray[np.int64]
-    values: NDArray[Any]
+    rows: Any
+    values: Any
     height: int
 
-    def to_dense(self) -> NDArray[Any]:
+    def to_dense(self) -> Any:
+        if not isinstance(self.values, np.ndarray):
+            return import_module("opforge_runtime.device.families").to_dense(*self)
         dense = np.zeros((self.height, *self.values.shape[1:]), self.values.dtype)
         dense[self.rows] = self.values
         return dense
@@ -44,8 +47,8 @@ class Spec:
         self.value: Any = None
 
     @classmethod
-    def constant(cls, value: NDArray[Any] | bool) -> "Spec":
-        spec = cls(np.shape(value), np.asarray(value).dtype)
+    def constant(cls, value: Any, like: Any) -> "Spec":
+        spec = cls(like.shape, like.dtype)
         spec.value = value
         return spec
 

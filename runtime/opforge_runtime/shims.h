@@ -19,8 +19,9 @@ OPFORGE_BIT_CAST(opforge_double_of_bits, uint64_t, double)
 
 typedef uint16_t opforge_half_bits __attribute__((aligned(1), may_alias));
 
-/* Into the second-level cache, which can have more lines on their way than the first. */
-#define opforge_prefetch(address) __builtin_prefetch(address, 0, 2)
+/* Into the second-level cache, which can have more lines on their way than the first.
+ * Without the asm, gcc drops calls of a function that only prefetches. */
+#define opforge_prefetch(address) ({ __builtin_prefetch(address, 0, 2); __asm__ volatile(""); })
 
 #ifdef __F16C__
 #include <immintrin.h>
@@ -113,6 +114,7 @@ static inline int opforge_pack_flags(uint8_t* out, const void* flags, int size, 
 #define opforge_divide_lanes(out, divisor, n) OPFORGE_LANES(out, out, n, *a /= (divisor))
 
 /* Which of two NaNs a sum keeps is up to the compiler, so every NaN becomes the one of all ones. */
-#define opforge_settle_nans(out, n) OPFORGE_LANES_BY(out, out, n, \
-    *a = (__typeof__(*a))((__typeof__(*a != *a))*a | (*a != *a)), \
-    if (__builtin_expect(*a != *a, 0)) memset(a, 0xFF, sizeof *a))
+#define opforge_copy_settled(out, source, n) OPFORGE_LANES_BY(out, source, n, \
+    *a = (__typeof__(*a))((__typeof__(*b != *b))*b | (*b != *b)), \
+    *a = *b; if (__builtin_expect(*b != *b, 0)) memset(a, 0xFF, sizeof *a))
+#define opforge_settle_nans(out, n) opforge_copy_settled(out, out, n)

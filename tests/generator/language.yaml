@@ -1,5 +1,6 @@
 # A user's spec that tries the language, and names and text that could trip a generated language.
 package: lingo
+backends: [cpu, opencl]
 doc: "A '''package''' \\ with \"\"\"quotes\""
 ops:
   arithmetic:
@@ -51,6 +52,11 @@ ops:
     signature: "(x: T, *, tenth: float = 0.1) -> tuple[bool, bool, bool]"
     dtypes: {T: [floating]}
     elementwise: x == 0.1, x == tenth, x >= 65520 or x <= 3e-8
+  device_only:
+    signature: "(x: T) -> T"
+    dtypes: {T: [int8, float32]}
+    backends: {opencl: {exclude: int8, why: Too small.}}
+    elementwise: x + 1
   negative:
     signature: "(x: T) -> T"
     dtypes: {T: [bool, int32, float32]}

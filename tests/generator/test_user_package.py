@@ -13,7 +13,8 @@ import yaml
 from markdown_it import MarkdownIt
 
 from opforge_runtime import DTypeError
-from support import data
+from support import data, devices
+from support.compare import parts
 from support.processes import opforge, python
 
 SPEC = Path(__file__).with_name("language.yaml")
@@ -144,6 +145,38 @@ def test_literals_and_attributes_act_as_python_scalars(lingo):
 
 def test_a_gradient_sees_the_locals_of_its_own_dtypes(lingo):
     assert lingo.negative_grad(np.float32([2]), np.float32([1]))[0].tolist() == [-2]
+
+
+def test_an_op_without_a_cpu_backend_says_so(lingo):
+    assert lingo.registry["device_only"].backends == ("opencl",)
+    with pytest.raises(DTypeError, match="none, as the op runs on opencl"):
+        lingo.device_only(np.float32([1]))
+
+
+def test_bodies_give_the_same_results_on_a_device(lingo, rng):
+    host = devices.require("opencl")
+    with pytest.raises(DTypeError, match=r"int8.* not supported on opencl \(Too small\.\)"):
+        lingo.device_only(host.put(np.int8([1])))
+    with pytest.raises(DTypeError, match="none, as the op runs on cpu"):
+        lingo.negative(host.put(np.float32([1])))
+    affine = {"shift": 0.1, "twice": True, "n": -3}
+    for name, dtype, count, attributes in (
+        *(("arithmetic", dtype, 2, {}) for dtype in ("int8", "uint16", "int64", "float16")),
+        ("divide", "complex128", 2, {}),
+        ("extremes", "float16", 2, {}),
+        ("is_tenth", "bfloat16", 1, {}),
+        ("between", "uint64", 3, {}),
+        ("affine", "bfloat16", 2, affine),
+    ):
+        arrays = [rng.choice(data.special(dtype), 500) for _ in range(count)]
+        got = host.get(getattr(lingo, name)(*map(host.put, arrays), **attributes))
+        for pair in zip(
+            parts(got), parts(getattr(lingo, name)(*arrays, **attributes)), strict=True
+        ):
+            assert_equal(*pair)
+    ones = np.ones((1000, 3), "bfloat16")
+    _, to_scale = host.get(lingo.affine_grad(*map(host.put, (ones, ones, ones[0]))))
+    assert_equal(to_scale, np.full(3, 1000, "bfloat16"))
 
 
 def test_a_stale_build_is_refused(generated, tmp_path):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from opforge_codegen import dtypes
 from opforge_codegen.dtypes import BOOL, FLOAT64, WIDE, DType
 from opforge_codegen.families import FAMILIES
-from opforge_codegen.language import cython, ir, rewrites
+from opforge_codegen.language import cython, device, ir, printer, rewrites
 from opforge_codegen.model import Op, Suite
 
 #: The partial sums that stay in registers while a segment's rows go by: half of AVX2's.
@@ -15,6 +15,17 @@ _REGISTER_BYTES = 256
 def maps(suite: Suite) -> list[ir.Loop]:
     kernels = (kernel for op in suite.ops for kernel in op.kernels)
     return [loop for kernel in kernels for loop in (kernel.loop, *kernel.summands)]
+
+
+def device_functions(suite: Suite) -> list[device.Function]:
+    """The ops' loops and the promotions. A plug-in may run any op, so none is left out."""
+    loops = [
+        cast for (source, to), cast in casts(suite).items() if to.holds(source) and to != source
+    ]
+    for kernel in (kernel for op in suite.ops for kernel in op.kernels):
+        results = zip(kernel.summands, kernel.loop.outputs, strict=False)
+        loops += [kernel.loop, *(device.in_compute_type(loop, x.dtype) for loop, x in results)]
+    return [device.function(loop) for loop in loops]
 
 
 def _dtypes_of(op: Op) -> set[DType]:
@@ -73,7 +84,17 @@ class Sum:
         return "|" if self.lane == BOOL else "+"
 
     def round(self, operand: str, source: DType) -> str:
-        return cython.expression(rewrites.cast(ir.Node("load", source), self.lane), operand)
+        node = rewrites.cast(ir.Node("load", source), self.lane)
+        return printer.expression(node, operand, cython.spell)
+
+    @property
+    def on_device(self) -> tuple[str | int, ...]:
+        """The fields of the runtime's `Lanes`."""
+        read = rewrites.convert(rewrites.load(0, self.lane), self.compute).node
+        rounded = rewrites.cast(ir.Node("load", self.compute), self.lane)
+        spelled = (printer.expression(node, "{}", device.spell) for node in (read, rounded))
+        sizes = (self.lane.storage, self.lane.size, self.compute.storage, self.compute.size)
+        return (*sizes, *spelled, self.plus)
 
 
 def _lane(dtype: DType) -> DType:
@@ -85,3 +106,7 @@ def sums(suite: Suite) -> dict[DType, Sum]:
     summing = [op for op in suite.ops if op.family in FAMILIES and FAMILIES[op.family].sums]
     data = dtypes.in_order(d for op in summing for d in next(iter(op.variables.values())))
     return {dtype: Sum(_lane(dtype)) for dtype in data}
+
+
+def device_sums() -> dict[DType, Sum]:
+    return {dtype: Sum(_lane(dtype)) for dtype in dtypes.TABLE}

@@ -32,6 +32,12 @@ def render(suite: Suite) -> dict[str, str]:
     return rendered
 
 
+def matrix(suite: Suite) -> str:
+    """The support matrix of the reference pages, alone."""
+    template = _environment().get_template("matrix.md.j2")
+    return template.render(suite=suite, dtypes=dtypes, links=False)
+
+
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("opforge_codegen"),
@@ -89,9 +95,11 @@ def _files(suite: Suite) -> Iterator[tuple[str, str, str]]:
         yield file(digest=digest)
     for name in ("__init__.py", "_entry.pxd", "_entry.pyi", "_registry.py", "_checks.py"):
         yield page(f"{package}/{name}", name.replace("__", "").lstrip("_"), digests=digests)
+    device = {"functions": loops.device_functions(suite), "lanes": loops.device_sums()}
+    yield page(f"{package}/_device.py", "device.py", **device)
     yield f"{package}/py.typed", "ops.yaml", ""
     yield f"{package}/_loops/__init__.py", "ops.yaml", ""
-    yield page("docs/index.md", "index.md")
+    yield page("docs/index.md", "index.md", links=True)
     for op in suite.ops:
         yield page(f"docs/ops/{op.name}.md", "op.md", op=op)
 

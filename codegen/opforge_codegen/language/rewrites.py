@@ -37,7 +37,8 @@ def cast(node: Node, to: DType) -> Node:
         return node
     if node.dtype.computes_as:
         return cast(Node("widen", node.dtype.compute, (node,)), to)
-    if node.op == "widen" and node.args[0].dtype == to:
+    widened = node.op in ("widen", "cast") and to.is_inexact and node.dtype.holds(to)
+    if widened and node.args[0].dtype == to:
         return node.args[0]
     if to.computes_as and node.op == "const" and isinstance(node.value, int | float):
         return const(_bits(node.value, to), to)

@@ -10,10 +10,12 @@ RUNTIME_EXPORTS = (
     "Dim",
     "SparseRows",
     "Spec",
+    "deferred_index_checks",
     "empty_cache",
     "get_num_threads",
     "set_num_threads",
     "show_config",
+    "synchronize",
 )
 SUITE_EXPORTS = ("infer", "registry", "supports")
 

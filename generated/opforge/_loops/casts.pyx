@@ -2795,7 +2795,7 @@ cdef bint cast__wide_integer__complex128(
     return True
 
 
-DIGEST = "3c8a078a5783371b"
+DIGEST = "9da5ec99dfd2cbed"
 LOOPS = {
     "cast__bool__int8": <size_t>cast__bool__int8,
     "cast__bool__int16": <size_t>cast__bool__int16,

@@ -5334,7 +5334,7 @@ cdef bint complex_grad__float64__summand_1(
     return True
 
 
-DIGEST = "de4bee22e99eb22b"
+DIGEST = "f5eeccef1681c4ba"
 LOOPS = {
     "less_than__bool": <size_t>less_than__bool,
     "less_than__int8": <size_t>less_than__int8,

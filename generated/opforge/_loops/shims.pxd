@@ -19,6 +19,7 @@ cdef extern from "shims.h" nogil:
     void or_lanes "opforge_or_lanes"(...)
     void add_scaled_lanes "opforge_add_scaled_lanes"(...)
     void divide_lanes "opforge_divide_lanes"(...)
+    void copy_settled "opforge_copy_settled"(...)
     void settle_nans "opforge_settle_nans"(...)
     # Each returns how many of the first `n` it converted: none without the instructions for it.
     int widen_float16_natively "opforge_widen_float16"(float* out, const void* source, int n)

@@ -84,8 +84,12 @@ cdef inline Py_ssize_t add_rows__bool(
             return entry
         job.counts[target] += 1
         if job.ahead and entry + job.ahead < last:
-            prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 1)
-            prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 1, lanes * 1)
+            if lanes * 1 <= 32:
+                prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
+                prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 1)
+            else:
+                prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 1)
+                prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 1, lanes * 1)
         row, sums = job.source + job.rows[entry] * job.stride, <bool_t*>job.sums + target * lanes
         lane = 0
         while lanes - lane >= 64:
@@ -270,8 +274,12 @@ cdef inline Py_ssize_t add_rows__uint8(
             return entry
         job.counts[target] += 1
         if job.ahead and entry + job.ahead < last:
-            prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 1)
-            prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 1, lanes * 1)
+            if lanes * 1 <= 32:
+                prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
+                prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 1)
+            else:
+                prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 1)
+                prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 1, lanes * 1)
         row, sums = job.source + job.rows[entry] * job.stride, <uint8_t*>job.sums + target * lanes
         lane = 0
         while lanes - lane >= 64:
@@ -453,8 +461,12 @@ cdef inline Py_ssize_t add_rows__uint16(
             return entry
         job.counts[target] += 1
         if job.ahead and entry + job.ahead < last:
-            prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 2)
-            prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 2, lanes * 2)
+            if lanes * 2 <= 32:
+                prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
+                prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 2)
+            else:
+                prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 2)
+                prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 2, lanes * 2)
         row, sums = job.source + job.rows[entry] * job.stride, <uint16_t*>job.sums + target * lanes
         lane = 0
         while lanes - lane >= 32:
@@ -630,8 +642,12 @@ cdef inline Py_ssize_t add_rows__uint32(
             return entry
         job.counts[target] += 1
         if job.ahead and entry + job.ahead < last:
-            prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 4)
-            prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 4, lanes * 4)
+            if lanes * 4 <= 32:
+                prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
+                prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 4)
+            else:
+                prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 4)
+                prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 4, lanes * 4)
         row, sums = job.source + job.rows[entry] * job.stride, <uint32_t*>job.sums + target * lanes
         lane = 0
         while lanes - lane >= 16:
@@ -801,8 +817,12 @@ cdef inline Py_ssize_t add_rows__uint64(
             return entry
         job.counts[target] += 1
         if job.ahead and entry + job.ahead < last:
-            prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 8)
-            prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 8, lanes * 8)
+            if lanes * 8 <= 32:
+                prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
+                prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 8)
+            else:
+                prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 8)
+                prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 8, lanes * 8)
         row, sums = job.source + job.rows[entry] * job.stride, <uint64_t*>job.sums + target * lanes
         lane = 0
         while lanes - lane >= 8:
@@ -915,6 +935,14 @@ cdef inline void add_row__float16(
         add_lanes(sums, row, lanes)
 
 
+cdef inline float32_t weight__float16(const Segments* job, Py_ssize_t entry) noexcept nogil:
+    cdef float32_t weight
+    if not job.stored_weights:
+        return job.weights[entry]
+    widen_run_float16(&weight, job.stored_weights + entry * 2, 1)
+    return weight
+
+
 cdef inline void strip__float16(
     const Segments* job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t column, char* out, int lanes
 ) noexcept nogil:
@@ -923,12 +951,12 @@ cdef inline void strip__float16(
     cdef const char* source = job.source + column * 2
     cdef Py_ssize_t entry
     zero_lanes(sums, lanes)
-    if job.weights:
+    if job.weights or job.stored_weights:
         for entry in range(first, last):
             if job.ahead:
                 prefetch_bytes(source + job.rows[entry + job.ahead] * job.stride, lanes * 2)
             add_row__float16(
-                sums, source + job.rows[entry] * job.stride, True, job.weights[entry], lanes
+                sums, source + job.rows[entry] * job.stride, True, weight__float16(job, entry), lanes
             )
     else:
         for entry in range(first, last):
@@ -993,8 +1021,12 @@ cdef inline Py_ssize_t add_rows__float16(
             return entry
         job.counts[target] += 1
         if job.ahead and entry + job.ahead < last:
-            prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 2)
-            prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 4, lanes * 4)
+            if lanes * 4 <= 32:
+                prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
+                prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 4)
+            else:
+                prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 2)
+                prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 4, lanes * 4)
         row, sums = job.source + job.rows[entry] * job.stride, <float32_t*>job.sums + target * lanes
         if job.weights:
             weight = job.weights[entry]
@@ -1151,6 +1183,14 @@ cdef inline void add_row__bfloat16(
         add_lanes(sums, row, lanes)
 
 
+cdef inline float32_t weight__bfloat16(const Segments* job, Py_ssize_t entry) noexcept nogil:
+    cdef float32_t weight
+    if not job.stored_weights:
+        return job.weights[entry]
+    widen_run_bfloat16(&weight, job.stored_weights + entry * 2, 1)
+    return weight
+
+
 cdef inline void strip__bfloat16(
     const Segments* job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t column, char* out, int lanes
 ) noexcept nogil:
@@ -1159,12 +1199,12 @@ cdef inline void strip__bfloat16(
     cdef const char* source = job.source + column * 2
     cdef Py_ssize_t entry
     zero_lanes(sums, lanes)
-    if job.weights:
+    if job.weights or job.stored_weights:
         for entry in range(first, last):
             if job.ahead:
                 prefetch_bytes(source + job.rows[entry + job.ahead] * job.stride, lanes * 2)
             add_row__bfloat16(
-                sums, source + job.rows[entry] * job.stride, True, job.weights[entry], lanes
+                sums, source + job.rows[entry] * job.stride, True, weight__bfloat16(job, entry), lanes
             )
     else:
         for entry in range(first, last):
@@ -1229,8 +1269,12 @@ cdef inline Py_ssize_t add_rows__bfloat16(
             return entry
         job.counts[target] += 1
         if job.ahead and entry + job.ahead < last:
-            prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 2)
-            prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 4, lanes * 4)
+            if lanes * 4 <= 32:
+                prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
+                prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 4)
+            else:
+                prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 2)
+                prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 4, lanes * 4)
         row, sums = job.source + job.rows[entry] * job.stride, <float32_t*>job.sums + target * lanes
         if job.weights:
             weight = job.weights[entry]
@@ -1384,6 +1428,14 @@ cdef inline void add_row__float32(
         add_lanes(sums, row, lanes)
 
 
+cdef inline float32_t weight__float32(const Segments* job, Py_ssize_t entry) noexcept nogil:
+    cdef float32_t weight
+    if not job.stored_weights:
+        return job.weights[entry]
+    weight = (<float32_in>job.stored_weights)[entry]
+    return weight
+
+
 cdef inline void strip__float32(
     const Segments* job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t column, char* out, int lanes
 ) noexcept nogil:
@@ -1392,12 +1444,12 @@ cdef inline void strip__float32(
     cdef const char* source = job.source + column * 4
     cdef Py_ssize_t entry
     zero_lanes(sums, lanes)
-    if job.weights:
+    if job.weights or job.stored_weights:
         for entry in range(first, last):
             if job.ahead:
                 prefetch_bytes(source + job.rows[entry + job.ahead] * job.stride, lanes * 4)
             add_row__float32(
-                sums, source + job.rows[entry] * job.stride, True, job.weights[entry], lanes
+                sums, source + job.rows[entry] * job.stride, True, weight__float32(job, entry), lanes
             )
     else:
         for entry in range(first, last):
@@ -1459,8 +1511,12 @@ cdef inline Py_ssize_t add_rows__float32(
             return entry
         job.counts[target] += 1
         if job.ahead and entry + job.ahead < last:
-            prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 4)
-            prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 4, lanes * 4)
+            if lanes * 4 <= 32:
+                prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
+                prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 4)
+            else:
+                prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 4)
+                prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 4, lanes * 4)
         row, sums = job.source + job.rows[entry] * job.stride, <float32_t*>job.sums + target * lanes
         if job.weights:
             weight = job.weights[entry]
@@ -1582,12 +1638,11 @@ cdef void finish__float32(char* out, const char* totals, Py_ssize_t n) noexcept 
     cdef Py_ssize_t i
     settle_nans(<float64_t*>totals, n)
     for i in range(n):
-        (<float32_out>out)[i] = <float32_t>(<float64_in>totals)[i]
+        (<float32_out>out)[i] = (<float32_t>(<float64_in>totals)[i])
 
 
 cdef void narrow__float32(char* out, const char* sums, Py_ssize_t n) noexcept nogil:
-    settle_nans(<float32_t*>sums, n)
-    memcpy(out, sums, n * 4)
+    copy_settled(<float32_t*>out, sums, n)
 
 
 cdef SumLoops sums__float32
@@ -1614,6 +1669,14 @@ cdef inline void add_row__float64(
         add_lanes(sums, row, lanes)
 
 
+cdef inline float64_t weight__float64(const Segments* job, Py_ssize_t entry) noexcept nogil:
+    cdef float64_t weight
+    if not job.stored_weights:
+        return job.weights[entry]
+    weight = (<float64_in>job.stored_weights)[entry]
+    return weight
+
+
 cdef inline void strip__float64(
     const Segments* job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t column, char* out, int lanes
 ) noexcept nogil:
@@ -1622,12 +1685,12 @@ cdef inline void strip__float64(
     cdef const char* source = job.source + column * 8
     cdef Py_ssize_t entry
     zero_lanes(sums, lanes)
-    if job.weights:
+    if job.weights or job.stored_weights:
         for entry in range(first, last):
             if job.ahead:
                 prefetch_bytes(source + job.rows[entry + job.ahead] * job.stride, lanes * 8)
             add_row__float64(
-                sums, source + job.rows[entry] * job.stride, True, job.weights[entry], lanes
+                sums, source + job.rows[entry] * job.stride, True, weight__float64(job, entry), lanes
             )
     else:
         for entry in range(first, last):
@@ -1686,8 +1749,12 @@ cdef inline Py_ssize_t add_rows__float64(
             return entry
         job.counts[target] += 1
         if job.ahead and entry + job.ahead < last:
-            prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 8)
-            prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 8, lanes * 8)
+            if lanes * 8 <= 32:
+                prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
+                prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 8)
+            else:
+                prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 8)
+                prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 8, lanes * 8)
         row, sums = job.source + job.rows[entry] * job.stride, <float64_t*>job.sums + target * lanes
         if job.weights:
             weight = job.weights[entry]
@@ -1777,8 +1844,7 @@ cdef void finish__float64(char* out, const char* totals, Py_ssize_t n) noexcept 
 
 
 cdef void narrow__float64(char* out, const char* sums, Py_ssize_t n) noexcept nogil:
-    settle_nans(<float64_t*>sums, n)
-    memcpy(out, sums, n * 8)
+    copy_settled(<float64_t*>out, sums, n)
 
 
 cdef SumLoops sums__float64
@@ -1795,7 +1861,7 @@ sums__float64.finish = finish__float64
 sums__float64.narrow = narrow__float64
 
 
-DIGEST = "5dba8e450d574fa5"
+DIGEST = "5d63e29953d81abe"
 LOOPS = {
     "sums__bool": <size_t>&sums__bool,
     "sums__uint8": <size_t>&sums__uint8,

@@ -1,11 +1,22 @@
-from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_CheckExact
 from cpython.object cimport PyObject
-from cpython.pyport cimport PY_SSIZE_T_MAX
-from libc.stdint cimport uint32_t
+from libc.stdint cimport uint32_t, uint64_t
 
 from opforge_runtime.core.dtypes cimport DType, DTypes
 from opforge_runtime.core.sizes cimport Call
 from opforge_runtime.core.view cimport View
+
+cdef extern from *:
+    """
+    #if PY_VERSION_HEX >= 0x030C0000
+    #define opforge_is_small_int(x) (PyLong_CheckExact(x) && PyUnstable_Long_IsCompact((PyLongObject*)(x)))
+    #define opforge_small_int(x) PyUnstable_Long_CompactValue((PyLongObject*)(x))
+    #else
+    #define opforge_is_small_int(x) (PyLong_CheckExact(x) && (size_t)(Py_SIZE(x) + 1) < 3)
+    #define opforge_small_int(x) (Py_SIZE(x) * (Py_ssize_t)((PyLongObject*)(x))->ob_digit[0])
+    #endif
+    """
+    bint is_small_int "opforge_is_small_int"(PyObject*)
+    Py_ssize_t small_int "opforge_small_int"(PyObject*)
 
 cdef enum:
     MAX_PARAMETERS = 40
@@ -17,14 +28,22 @@ cdef class Driver:
     cdef readonly str name
     cdef readonly object info
     cdef object suite
+    # The dtypes of each variable on `backend`, and why its device has fewer than the spec says.
+    cdef str backend
+    cdef dict table
+    cdef object limit
     cdef DTypes dtypes
     cdef tuple names
     cdef int out
     # For each slot, the dtypes that the table has for it, and whether it may be None.
     cdef uint32_t accepted[MAX_PARAMETERS]
     cdef bint optional[MAX_PARAMETERS]
+    # The slots that may hold an array, and those that may hold a list of them, as masks.
+    cdef uint64_t array_slots
+    cdef uint64_t list_slots
 
     cdef object call(self, Call* call)
+    cdef str supported(self)
     cdef int slot(self, str role) except -2
     cdef str show(self, Call* call, int slot)
     cdef str show_shape(self, Call* call, int slot, const View* view)
@@ -33,6 +52,7 @@ cdef class Driver:
     cdef object index_array(self, Call* call, int slot, View* view)
     cdef const DType* dtype(self, Call* call, int slot) except NULL
     cdef object whole_number(self, int slot, value)
+    cdef Py_ssize_t any_integer(self, Call* call, int slot) except? -1
     cdef int refuse_axis(self, int slot, Py_ssize_t axis, int ndim) except -1
     cdef Py_ssize_t size(self, Call* call, int slot, value) except -1
     cdef int shape(self, Call* call, int slot, View* view) except -1
@@ -44,14 +64,11 @@ cdef class Driver:
 
     cdef inline Py_ssize_t integer(self, Call* call, int slot, Py_ssize_t default) except? -1:
         """An integer argument. One past 64 bits becomes the nearest that can be negated."""
-        cdef int overflow
         if not given(self, call, slot):
             return default
-        number = <object>call.arguments[slot]
-        if not PyLong_CheckExact(number):
-            number = self.whole_number(slot, number)
-        cdef Py_ssize_t value = PyLong_AsLongLongAndOverflow(number, &overflow)
-        return overflow * PY_SSIZE_T_MAX if overflow else max(value, -PY_SSIZE_T_MAX)
+        if is_small_int(call.arguments[slot]):
+            return small_int(call.arguments[slot])
+        return self.any_integer(call, slot)
 
     cdef inline int axis(self, Call* call, int slot, int ndim) except -1:
         """One of `ndim` axes, counted from the start. The first, if no parameter says."""

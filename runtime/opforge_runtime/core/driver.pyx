@@ -1,6 +1,8 @@
 """The base of every family: it reads and checks arguments, for real calls and `infer` alike."""
 
+from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_CheckExact
 from cpython.number cimport PyNumber_Index
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from opforge_runtime.core.dtypes cimport MAX_TYPE_NUMBER, bit
@@ -17,7 +19,7 @@ from opforge_runtime.results import Spec
 import_numpy()
 
 
-cdef void read_layout(View* view, array) noexcept:
+cdef inline void copy_layout(View* view, array) noexcept:
     """Fills in all of `view` but its dtype."""
     cdef PyArrayObject* source = <PyArrayObject*>array
     cdef int axis
@@ -30,32 +32,44 @@ cdef void read_layout(View* view, array) noexcept:
         view.strides[axis] = PyArray_STRIDES(source)[axis]
 
 
+cdef void read_layout(View* view, array) noexcept:
+    copy_layout(view, array)
+
+
 cdef inline const DType* lookup(DTypes dtypes, PyArray_Descr* descriptor) noexcept:
     return dtypes.by_number[descriptor.type_num] if 0 <= descriptor.type_num < MAX_TYPE_NUMBER else NULL
 
 
 cdef class Driver:
-    def __init__(self, suite, info):
+    def __init__(self, suite, info, backend, table, limit):
+        self.backend, self.table, self.limit = backend, table, limit
         self.suite, self.info, self.name, self.dtypes = suite, info, info.name, suite.dtypes
         self.names = tuple([parameter.name for parameter in info.parameters])
         self.out = self.names.index("out") if "out" in self.names else ABSENT
         for slot, parameter in enumerate(info.parameters):
             self.optional[slot] = parameter.optional
+            self.array_slots |= (parameter.form in ("array", "arrays", "like")) << slot
+            self.list_slots |= (parameter.form == "arrays") << slot
             if parameter.variable and not parameter.derived:
-                self.accepted[slot] = self.dtypes.mask(info.table["cpu"][parameter.variable])
+                self.accepted[slot] = self.dtypes.mask(table[parameter.variable])
             else:
                 self.accepted[slot] = ~0U
 
     cdef object call(self, Call* call):
         raise NotImplementedError
 
-    def infer(self, tuple arguments):
+    def infer(self, tuple arguments, dict plan=None):
         """Runs the checks and the shape rule on one argument for each parameter."""
         if len(arguments) != len(self.names):
             raise TypeError(f"{self.name} takes {len(self.names)} arguments, not {len(arguments)}")
         symbols = []
-        cdef Call call = Call(<PyObject*>self, PySequence_Fast_ITEMS(arguments), <PyObject*>symbols)
+        cdef Call call = Call(<PyObject*>self, PySequence_Fast_ITEMS(arguments), <PyObject*>symbols, NULL)
+        if plan is not None:
+            call.plan = <PyObject*>plan
         return self.call(&call)
+
+    cdef str supported(self):
+        return ", ".join(next(iter(self.table.values())))
 
     cdef int slot(self, str role) except -2:
         return self.names.index(self.info.roles[role]) if role in self.info.roles else ABSENT
@@ -68,7 +82,7 @@ cdef class Driver:
 
     cdef int refuse(self, dict dtypes) except -1:
         """Has the op's generated check word a miss in the table."""
-        self.suite.check(self.name, dtypes)
+        self.suite.check(self.name, dtypes, self.backend, self.table, self.limit)
         label, dtype = dtypes.popitem()
         raise DTypeError(f"{self.name}: {label} has dtype {dtype}, which no kernel takes")
 
@@ -78,7 +92,7 @@ cdef class Driver:
             value = as_array(self, call, slot, value, position)
         if PyArray_Check(value):
             descriptor = <object>PyArray_DESCR(<PyArrayObject*>value)
-            read_layout(view, value)
+            copy_layout(view, value)
         else:
             descriptor = np.dtype(value.dtype)
             start_view(view, NULL, NULL)
@@ -109,7 +123,7 @@ cdef class Driver:
         except (TypeError, ValueError, SyntaxError):
             raise DTypeError(
                 f"{self.name}: {self.show(call, slot)}, which is no dtype; "
-                f"supported dtypes: {', '.join(self.info.dtypes())}"
+                f"supported dtypes: {self.supported()}"
             ) from None
         dtype = lookup(self.dtypes, <PyArray_Descr*>descriptor)
         if not dtype or not self.accepted[slot] & bit(dtype):
@@ -126,6 +140,12 @@ cdef class Driver:
             pass
         raise TypeError(f"{self.name}: {self.names[slot]} takes integers, not {brief(value)}")
 
+    cdef Py_ssize_t any_integer(self, Call* call, int slot) except? -1:
+        cdef int overflow
+        number = self.whole_number(slot, argument(call, slot))
+        cdef Py_ssize_t value = PyLong_AsLongLongAndOverflow(number, &overflow)
+        return overflow * PY_SSIZE_T_MAX if overflow else max(value, -PY_SSIZE_T_MAX)
+
     cdef int refuse_axis(self, int slot, Py_ssize_t axis, int ndim) except -1:
         name = "the axis" if slot == ABSENT else self.names[slot]
         raise np.exceptions.AxisError(axis, ndim, f"{self.name}: {name} must lie in [{-ndim}, {ndim})")
@@ -133,6 +153,8 @@ cdef class Driver:
     cdef Py_ssize_t size(self, Call* call, int slot, value) except -1:
         """`value`, from the argument at `slot`, as a size."""
         cdef int overflow
+        if is_small_int(<PyObject*>value) and small_int(<PyObject*>value) >= 0:
+            return small_int(<PyObject*>value)
         if call.symbols and (value is None or isinstance(value, Dim)):
             return encode(call, public(value))
         cdef Py_ssize_t size = PyLong_AsLongLongAndOverflow(self.whole_number(slot, value), &overflow)

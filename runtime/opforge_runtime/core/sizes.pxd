@@ -20,6 +20,8 @@ cdef struct Call:
     PyObject** arguments
     # The list of `Dim`s when inferring, and NULL in a real call.
     PyObject* symbols
+    # For a device's driver, a dict in which the rule leaves what it worked out; else NULL.
+    PyObject* plan
 
 cdef Py_ssize_t encode(Call* call, size) except? -1
 cdef object decode(Call* call, Py_ssize_t size)
@@ -110,3 +112,9 @@ cdef inline bint agree(Call* call, Py_ssize_t* sizes, const Py_ssize_t* others, 
 
 cdef inline bint shapes_agree(Call* call, View* view, const View* other) except -1:
     return view.ndim == other.ndim and agree(call, view.shape, other.shape, view.ndim)
+
+
+cdef inline int note(Call* call, str name, Py_ssize_t value) except -1:
+    if call.plan:
+        (<dict>call.plan)[name] = value
+    return 0

@@ -59,13 +59,15 @@ cdef void close_holes(void* context, Py_ssize_t start, Py_ssize_t stop, char* sc
     groups.entries = kept
 
 
-cdef int group_by_bag(Groups* groups, Py_ssize_t n, bint holes, const Bags* bags) except -1:
+cdef int group_by_bag(Groups* groups, Py_ssize_t n, bint holes, const Bags* bags, bint may_overlap) except -1:
     """Makes each bag a segment. `groups.rows` comes with the rows of `n` positions."""
     cdef Job job
     job.groups, job.bags, job.holes = groups, bags, holes
     groups.count = bags.count
     groups.ends = <int64_t*>borrow(bags.count, sizeof(int64_t))
-    if bags.weights:
+    if bags.weights and bags.weights.contiguous and not (bags.weights.swapped or holes or may_overlap):
+        groups.stored_weights = bags.weights.data
+    elif bags.weights:
         groups.weights = <double*>borrow(n, sizeof(double))
         read_weights(groups.weights, bags.weights)
     return run(close_holes, &job, 1, 16.0 * (n if holes else bags.count))

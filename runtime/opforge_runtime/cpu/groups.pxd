@@ -7,6 +7,8 @@ from opforge_runtime.core.memory cimport give_back
 cdef struct Groups:
     int64_t* rows
     double* weights
+    # The caller's own, not borrowed.
+    const char* stored_weights
     Py_ssize_t entries
     int64_t* ends
     int64_t* targets

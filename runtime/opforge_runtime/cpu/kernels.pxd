@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 cdef enum:
     # A call that touches this many bytes empties the cache anyway, so it writes past it.
-    STREAM = 32 << 20
+    STREAM = 48 << 20
     # A table of this many bytes is likely outside a core's own caches, so its rows are prefetched.
     FAR = 512 << 10
 
@@ -72,6 +72,12 @@ cdef struct RowLoops:
     int (*resolve)(
         int64_t* rows, const char* index, Py_ssize_t n, Py_ssize_t size, bint has_sign,
         const Bounds* bounds,
+    ) noexcept nogil
+    # Lists the positions, of up to 2048 from `first`, whose rows' stripes of `1 << shift` are in the
+    # mask, modulo 64, and those rows. Returns their number.
+    Py_ssize_t (*select)(
+        int64_t* positions, int64_t* chosen, const int64_t* rows, Py_ssize_t first, Py_ssize_t n,
+        uint64_t stripes, int shift,
     ) noexcept nogil
     void (*fetch)(const Fetch* job) noexcept nogil
     # Repeats a pattern of 16 bytes, of which there are five copies at `pattern`.

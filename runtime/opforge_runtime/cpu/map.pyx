@@ -19,7 +19,7 @@ cdef enum:
     # Calling the loop for each row of this many elements beats copying the rows together.
     LONG_ROW = 128
     ROWS_AHEAD = 6
-    CROSSED_TILE = 128 << 10
+    CROSSED_TILE = 64 << 10
     # The blocks between two looks at whether a reduction has already failed.
     RUN_BLOCKS = 256
     FAR_STEP = 1024

@@ -16,9 +16,11 @@ from opforge_runtime.cpu.axes cimport count, innermost
 from opforge_runtime.cpu.bags cimport find_bags, relabel
 from opforge_runtime.cpu.copy cimport zero_bytes
 from opforge_runtime.cpu.index cimport ROWS_PADDING, resolve_range
-from opforge_runtime.cpu.kernels cimport FAR, STREAM
+from opforge_runtime.cpu.kernels cimport FAR, STREAM, RowLoops, load_loops
 from opforge_runtime.cpu.partition cimport bit_length
 from opforge_runtime.cpu.slices cimport Slices, split
+
+cdef const RowLoops* row_loops = <const RowLoops*>load_loops("rows")
 
 cdef enum:
     # Wider rows, and tables with more rows than this for each index, are quicker sorted.
@@ -71,17 +73,12 @@ cdef inline Py_ssize_t long_row_size(const Job* job) noexcept nogil:
 
 cdef Py_ssize_t pick(const Job* job, Scratch* scratch, uint64_t stripes, Py_ssize_t first) noexcept nogil:
     """Lists the entries, of the next few positions, whose rows lie in `stripes`."""
-    cdef Py_ssize_t i, kept = 0, n = min(ENTRIES, job.n - first)
+    cdef Py_ssize_t n = min(ENTRIES, job.n - first)
     cdef const int64_t* rows = job.rows + first
-    cdef int shift = job.shift
-    cdef int64_t row
     if not job.rows:
         resolve_range(job.index, scratch.resolved, first, n, <char*>scratch.spare)
         rows = scratch.resolved
-    for i in range(n):
-        row = rows[i]
-        scratch.rows[kept], scratch.targets[kept] = first + i, row
-        kept += (stripes >> (row >> shift & 63)) & (<uint64_t>~row >> 63)
+    cdef Py_ssize_t kept = row_loops.select(scratch.rows, scratch.targets, rows, first, n, stripes, job.shift)
     if job.bags:
         find_bags(job.bags, scratch.spare, first, n)
         relabel(job.bags, &scratch.spare[0] - first, scratch.rows, scratch.weights, kept)
@@ -182,7 +179,7 @@ cdef int sum_by_owner(
     cdef int threads = threads_for(cost)
     job.shift = bit_length(max(LEAST_STRIPE // size, min(STRIPE // size, job.height // (4 * threads)))) - 1
     job.owners = min(threads, 64, divide_up(job.height, 1 << job.shift))
-    if job.height * size >= FAR * job.owners:
+    if (job.n + job.height) * size >= FAR:
         job.additions.ahead = min(32, 1 + 4096 // size)
     cdef bint rounds = job.loops.compute_size != job.loops.lane_size
     job.zeroed = zeroed and not rounds

@@ -129,7 +129,7 @@ cdef void add_up(
     segments.lanes, segments.count = strip.nbytes // job.dtype.sums.lane_size, n
     segments.source, segments.stride = strip.source, job.source_row
     segments.rows, segments.weights = job.groups.rows, job.groups.weights
-    segments.first, segments.ends = first, ends
+    segments.first, segments.ends, segments.stored_weights = first, ends, job.groups.stored_weights
     segments.ahead = min(ROWS_PADDING, 1 + AHEAD // strip.nbytes) if job.far else 0
     if job.staged_in:
         fetch = Fetch(
@@ -145,6 +145,8 @@ cdef void add_up(
         segments.first, segments.ends = 0, moved_ends
         if segments.weights:
             segments.weights += first
+        if segments.stored_weights:
+            segments.stored_weights += first * size
     job.dtype.sums.segments(segments)
 
 
@@ -281,7 +283,7 @@ cdef int sum_segments(
     cdef int threads = threads_for(cost)
     job.pieces = 1
     if threads > 1:
-        job.pieces = max(1, <Py_ssize_t>min(work, cost / (32 << 10), 32 * threads) // batches)
+        job.pieces = max(1, <Py_ssize_t>min(work, cost / (64 << 10), 16 * threads) // batches)
         # Only its columns let threads share a segment that is most of the work.
         if batches < threads and longest_segment(groups) * threads > work:
             job.strip = min(job.strip, max(divide_up(columns.size, threads) + 63 & ~63, 256 // size))

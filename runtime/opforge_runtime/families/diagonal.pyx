@@ -23,8 +23,8 @@ from opforge_runtime.results import Spec
 cdef class Family(Driver):
     cdef int source, offset, fill, shape_role, rows, columns, dtype_role, like
 
-    def __init__(self, suite, info):
-        super().__init__(suite, info)
+    def __init__(self, suite, info, *place):
+        super().__init__(suite, info, *place)
         self.source, self.offset, self.fill = self.slot("source"), self.slot("offset"), self.slot("fill")
         self.shape_role, self.rows, self.columns = self.slot("shape"), self.slot("rows"), self.slot("columns")
         self.dtype_role, self.like = self.slot("dtype"), self.slot("like")
@@ -51,6 +51,10 @@ cdef class Family(Driver):
             self.read_padding(call, source.dtype, <char*>padding)
         cdef bint zeros = out.ndim == 2 and not (padding[0] or padding[1])
         array = result(self, call, &out, &source, ZEROS_HELP if zeros else FILLS, &zeroed)
+        if call.plan:
+            note(call, "offset", offset)
+            note(call, "length", diagonal_length(call, &out if out.ndim == 2 else &source, offset))
+            (<dict>call.plan)["padding"] = (<char*>padding)[:source.dtype.size]
         if call.symbols:
             return array
         if out.ndim == 1:
@@ -67,7 +71,7 @@ cdef class Family(Driver):
 
     cdef int identity_shape(self, Call* call, View* out) except -1:
         if given(self, call, self.like) and not isinstance(argument(call, self.like), (np.ndarray, Spec)):
-            raise TypeError(f"{self.name}: {self.show(call, self.like)}, but must be a NumPy array")
+            raise TypeError(f"{self.name}: {self.show(call, self.like)}, but must be an array")
         append(call, out, self.size(call, self.rows, argument(call, self.rows)))
         if given(self, call, self.columns):
             return append(call, out, self.size(call, self.columns, argument(call, self.columns)))

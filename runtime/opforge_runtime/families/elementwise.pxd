@@ -48,4 +48,5 @@ cdef class Elementwise(Driver):
     cdef const DType* exact_integer(self, Call* call, const Operands* operands, int v, uint32_t common) except NULL
     cdef dict array_dtypes(self, const Operands* operands, int v)
     cdef int store_scalar(self, Call* call, Operands* operands, int k) except -1
+    cdef int write_plan(self, Call* call, const Operands* operands) except -1
     cdef int read_attributes(self, Call* call, Attribute* attributes) except -1

@@ -7,6 +7,7 @@ from libc.stdint cimport uint64_t
 
 from opforge_runtime.core.driver cimport argument
 from opforge_runtime.core.dtypes cimport *
+from opforge_runtime.core.sizes cimport shape_of
 from opforge_runtime.core.view cimport start_view
 
 import numpy as np
@@ -28,11 +29,11 @@ cdef inline int rank(int kind) noexcept:
 
 
 cdef class Elementwise(Driver):
-    def __init__(self, suite, info):
-        super().__init__(suite, info)
+    def __init__(self, suite, info, *place):
+        super().__init__(suite, info, *place)
         self.align = self.slot("align")
         self.promotes, self.exact = "promote" in info.options, "exact" in info.options
-        names = list(info.table["cpu"])
+        names = list(self.table)
         for slot, parameter in enumerate(info.parameters):
             if parameter.variable:
                 self.slots[self.inputs] = slot
@@ -54,7 +55,7 @@ cdef class Elementwise(Driver):
         self.variable_count = len(names)
         for v in range(self.variable_count):
             domain = dict.fromkeys([binding[v] for binding in info.kernels])
-            self.variables[v].dtypes = self.dtypes.mask(info.table["cpu"][names[v]])
+            self.variables[v].dtypes = self.dtypes.mask(self.table[names[v]])
             for position, name in enumerate(domain):
                 self.variables[v].offsets[self.dtypes.named(name).code] = position * cells
             cells *= len(domain)
@@ -101,7 +102,7 @@ cdef class Elementwise(Driver):
                 raise DTypeError(
                     f"{self.name}: {self.names[self.slots[k]]} has dtype {describe(operand.view.dtype)}, "
                     f"but must have dtype {describe(operand.dtype)} to go with the other arguments; "
-                    f"their supported dtypes: {', '.join(self.info.dtypes())}"
+                    f"their supported dtypes: {self.supported()}"
                 )
         return cell
 
@@ -194,6 +195,26 @@ cdef class Elementwise(Driver):
             return store_number(dtype, argument(call, slot), <char*>item)
         except OverflowError:
             raise ScalarRangeError(f"{self.name}: {self.show(call, slot)}, which does not fit {describe(dtype)}") from None
+
+    cdef int write_plan(self, Call* call, const Operands* operands) except -1:
+        cdef int k
+        names = list(self.dtypes.codes)
+        chosen = {self.variable_of[k]: names[operands.at[k].dtype.code] for k in range(self.inputs)}
+        (<dict>call.plan).update(
+            binding=tuple([chosen[k] for k in range(self.variable_count)]),
+            shape=shape_of(call, &operands.shape),
+            first_axes=[operands.at[k].first_axis for k in range(self.inputs)],
+            scalars=[
+                (<char*>operands.items[k])[:operands.at[k].dtype.size] if operands.kinds[k] >= 0 else None
+                for k in range(self.inputs)
+            ],
+            attributes=[
+                <object>operands.attributes[k].real if self.attribute_kinds[k] == FLOATING
+                else <object>operands.attributes[k].integer
+                for k in range(self.attribute_count)
+            ],
+        )
+        return 0
 
     cdef int read_attributes(self, Call* call, Attribute* attributes) except -1:
         cdef int k, slot

@@ -14,8 +14,8 @@ from opforge_runtime.errors import brief
 
 
 cdef class Indexed(Driver):
-    def __init__(self, suite, info):
-        super().__init__(suite, info)
+    def __init__(self, suite, info, *place):
+        super().__init__(suite, info, *place)
         self.index, self.axis_role = self.slot("index"), self.slot("axis")
         self.padding, self.start, self.height = self.slot("padding"), self.slot("start"), self.slot("height")
         self.mode, self.offsets, self.weights = self.slot("mode"), self.slot("offsets"), self.slot("weights")
@@ -44,6 +44,8 @@ cdef class Indexed(Driver):
                 bounds.rows = min(bounds.rows, bounds.height - min(bounds.height, bounds.start))
         if self.wraps and bounds.bounded:
             bounds.wrap = min(bounds.height, <uint64_t>INT64_MAX)
+        if call.plan:
+            (<dict>call.plan)["bounds"] = bounds[0]
         return 0
 
     cdef int check_index(self, Call* call, Index* index) except -1:

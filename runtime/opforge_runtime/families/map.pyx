@@ -19,8 +19,8 @@ cdef class Family(Elementwise):
     # For each result of a gradient, its input.
     cdef int owners[MAX_OPERANDS]
 
-    def __init__(self, suite, info):
-        super().__init__(suite, info)
+    def __init__(self, suite, info, *place):
+        super().__init__(suite, info, *place)
         self.reduces, self.is_gradient = "all" in info.options, len(info.differentiates) > 0
         self.outputs = 0 if self.reduces else len(next(iter(info.kernels.values())).outputs)
         inputs = [parameter.name for parameter in info.parameters if parameter.variable]
@@ -37,6 +37,8 @@ cdef class Family(Elementwise):
         if self.reduces:
             return self.reduce_all(call, &operands, &map)
         self.broadcast_shapes(call, &operands)
+        if call.plan:
+            self.write_plan(call, &operands)
         for k in range(self.inputs, self.inputs + self.outputs):
             operands.at[k].dtype, operands.at[k].first_axis = cell.dtypes[k], 0
             start_view(&operands.at[k].view, cell.dtypes[k], NULL)
@@ -137,12 +139,15 @@ cdef class Family(Elementwise):
 
     cdef object reduce_all(self, Call* call, Operands* operands, Map* map):
         cdef int k
+        for k in range(self.inputs):
+            operands.at[k].first_axis = 0
         if call.symbols:
             start_view(&operands.shape, self.dtypes.bool, NULL)
+            if call.plan:
+                self.write_plan(call, operands)
             return fresh(self, call, &operands.shape)
         map.shape = &operands.at[0].view
         for k in range(self.inputs):
-            operands.at[k].first_axis = 0
             if not same_shape(map.shape, &operands.at[k].view):
                 return False
         return run_map(map)

@@ -19,8 +19,8 @@ import_numpy()
 cdef class Family(Driver):
     cdef int source, first, last, split, shape_role
 
-    def __init__(self, suite, info):
-        super().__init__(suite, info)
+    def __init__(self, suite, info, *place):
+        super().__init__(suite, info, *place)
         self.source, self.first, self.last = self.slot("source"), self.slot("first"), self.slot("last")
         self.split, self.shape_role = self.slot("split"), self.slot("shape")
 

@@ -38,8 +38,8 @@ cdef class Family(Indexed):
     cdef int source, shape_role, rows
     cdef bint sparse
 
-    def __init__(self, suite, info):
-        super().__init__(suite, info)
+    def __init__(self, suite, info, *place):
+        super().__init__(suite, info, *place)
         self.source, self.shape_role, self.rows = self.slot("source"), self.slot("shape"), self.slot("rows")
         self.sparse = "sparse" in info.options
 
@@ -56,6 +56,8 @@ cdef class Family(Indexed):
             if job.bags:
                 keep_weights = self.read_bags(call, &bags, &job.positions, &weights, self.source, &job.source)
             self.table_shape(call, &job)
+            note(call, "axis", job.axis)
+            note(call, "height", job.table.shape[job.axis])
             self.read_bounds(call, &job.index, job.table.shape[job.axis])
             return self.sparse_result(call, &job) if self.sparse else self.dense_result(call, &job)
         finally:

@@ -7,7 +7,7 @@ from opforge_runtime.core.driver cimport Driver, argument
 from opforge_runtime.core.dtypes cimport DType, bit, describe
 from opforge_runtime.core.memory cimport borrow, give_back
 from opforge_runtime.core.output cimport accept_out, deliver, fresh, has_out, overlaps
-from opforge_runtime.core.sizes cimport Call, append, extend, shape_of, shapes_agree
+from opforge_runtime.core.sizes cimport Call, append, extend, note, shape_of, shapes_agree
 from opforge_runtime.core.view cimport View, start_view
 from opforge_runtime.cpu.weave cimport Strand, join
 
@@ -20,8 +20,8 @@ cdef class Family(Driver):
     cdef int sources, axis_role
     cdef bint promotes
 
-    def __init__(self, suite, info):
-        super().__init__(suite, info)
+    def __init__(self, suite, info, *place):
+        super().__init__(suite, info, *place)
         self.sources, self.axis_role, self.promotes = self.slot("sources"), self.slot("axis"), "promote" in info.options
 
     cdef object call(self, Call* call):
@@ -35,6 +35,7 @@ cdef class Family(Driver):
         try:
             start_view(&out, self.read_strands(call, arrays, &shape, strands), NULL)
             axis = self.axis(call, self.axis_role, shape.ndim + 1)
+            note(call, "axis", axis)
             extend(call, &out, shape.shape, axis)
             append(call, &out, count)
             extend(call, &out, shape.shape + axis, shape.ndim - axis)

@@ -3,7 +3,7 @@
 from opforge_runtime.core.driver cimport ABSENT
 from opforge_runtime.core.memory cimport FILLS
 from opforge_runtime.core.output cimport deliver, has_out, result
-from opforge_runtime.core.sizes cimport Call, extend
+from opforge_runtime.core.sizes cimport Call, extend, note
 from opforge_runtime.core.view cimport View, start_view
 from opforge_runtime.cpu.index cimport Index
 from opforge_runtime.cpu.take cimport take
@@ -11,21 +11,22 @@ from opforge_runtime.families.indexed cimport Indexed
 
 
 cdef class Family(Indexed):
-    cdef int table
+    cdef int table_role
 
-    def __init__(self, suite, info):
-        super().__init__(suite, info)
-        self.table = self.slot("table")
+    def __init__(self, suite, info, *place):
+        super().__init__(suite, info, *place)
+        self.table_role = self.slot("table")
 
     cdef object call(self, Call* call):
         cdef View table, positions, out
         cdef Index index
         cdef bint zeroed
-        keep_table = self.array(call, self.table, &table)
+        keep_table = self.array(call, self.table_role, &table)
         keep_index = self.index_array(call, self.index, &positions)
         if self.axis_role == ABSENT:
-            self.require_rank(call, self.table, &table, 2)
+            self.require_rank(call, self.table_role, &table, 2)
         cdef int axis = self.axis(call, self.axis_role, table.ndim)
+        note(call, "axis", axis)
         index.view = &positions
         self.read_bounds(call, &index, table.shape[axis])
 

@@ -3,7 +3,7 @@
 from opforge_runtime.core.driver cimport Driver
 from opforge_runtime.core.memory cimport borrow, give_back
 from opforge_runtime.core.output cimport fresh
-from opforge_runtime.core.sizes cimport Call, extend
+from opforge_runtime.core.sizes cimport Call, extend, note
 from opforge_runtime.core.view cimport View, start_view
 from opforge_runtime.cpu.weave cimport Strand, split
 
@@ -11,8 +11,8 @@ from opforge_runtime.cpu.weave cimport Strand, split
 cdef class Family(Driver):
     cdef int source, axis_role
 
-    def __init__(self, suite, info):
-        super().__init__(suite, info)
+    def __init__(self, suite, info, *place):
+        super().__init__(suite, info, *place)
         self.source, self.axis_role = self.slot("source"), self.slot("axis")
 
     cdef object call(self, Call* call):
@@ -25,6 +25,7 @@ cdef class Family(Driver):
                 f"{self.name}: {self.show_shape(call, self.source, &source)}, but axis {axis} must "
                 "be known, since it is the number of results"
             )
+        note(call, "axis", axis)
         start_view(&part, source.dtype, NULL)
         extend(call, &part, source.shape, axis)
         extend(call, &part, source.shape + axis + 1, source.ndim - axis - 1)

@@ -83,6 +83,29 @@ cdef int resolve(
     return resolve_typed[uint8_t](0, rows, index, n, bounds[0])
 
 
+cdef Py_ssize_t select(
+    int64_t* positions, int64_t* chosen, const int64_t* rows, Py_ssize_t first, Py_ssize_t n,
+    uint64_t stripes, int shift,
+) noexcept nogil:
+    """Only the middle loop cannot be vectorised, so it moves just one word: row, place, whether."""
+    cdef Py_ssize_t i, k, kept = 0
+    cdef uint64_t row
+    for i in range(n):
+        row = rows[i]
+        chosen[i] = row << 12 | i << 1 | (stripes >> (row >> shift & 63)) & (~row >> 63)
+    for i in range(0, n - 3, 4):
+        for k in range(4):
+            row = positions[kept] = chosen[i + k]
+            kept += row & 1
+    for i in range(n & ~3, n):
+        row = positions[kept] = chosen[i]
+        kept += row & 1
+    for i in range(kept):
+        row = positions[i]
+        chosen[i], positions[i] = row >> 12, first + (row >> 1 & 2047)
+    return kept
+
+
 cdef inline void stream_bytes(
     char* out, const char* source, Py_ssize_t nbytes, bint advances, bint adjoins
 ) noexcept nogil:
@@ -170,14 +193,16 @@ cdef inline void move(char* out, const char* source, Py_ssize_t nbytes, int piec
 cdef void fetch_long(Fetch job) noexcept nogil:
     cdef Py_ssize_t repeat, i, row, done, nbytes = job.nbytes
     cdef Py_ssize_t ahead = min(MOST_ROWS_AHEAD, 1 + AHEAD // nbytes)
+    cdef const char* coming
     cdef const char* source
     cdef char* out
     for repeat in range(job.repeats):
         for i in range(job.count):
             row = job.rows[i] if job.rows else i
             out, source = job.out + i * job.out_stride, job.table + row * job.table_stride
-            if job.far and i + ahead < job.count:
-                prefetch_bytes(job.table + job.rows[i + ahead] * job.table_stride, min(nbytes, LEAD))
+            coming = job.table + job.rows[min(i + ahead, job.count - 1)] * job.table_stride if job.far else source
+            if job.far and job.stream:
+                prefetch_bytes(coming, min(nbytes, LEAD))
             if job.holes and row < 0:
                 fill(out, nbytes, ZEROS, job.stream)
             elif job.stream:
@@ -185,8 +210,15 @@ cdef void fetch_long(Fetch job) noexcept nogil:
             else:
                 # After the first move, the stores are aligned.
                 move_32(out, source)
-                for done in range(32 - (<size_t>out & 31), nbytes - 32, 32):
+                done = 32 - (<size_t>out & 31)
+                while done + 64 < nbytes:
+                    prefetch(coming + done - 32)
+                    move_piece(out + done, source + done, 64)
+                    done += 64
+                if done + 32 < nbytes:
                     move_32(out + done, source + done)
+                prefetch(coming + nbytes - 64)
+                prefetch(coming + nbytes - 1)
                 move_32(out + nbytes - 32, source + nbytes - 32)
         job.out += job.out_step
         job.table += job.table_step
@@ -289,5 +321,6 @@ cdef void fold(double* values, Py_ssize_t outer, Py_ssize_t count, Py_ssize_t in
 
 
 cdef RowLoops loops
-loops.resolve, loops.fetch, loops.fill, loops.swap, loops.fold = resolve, fetch, fill, swap, fold
+loops.resolve, loops.select, loops.fetch = resolve, select, fetch
+loops.fill, loops.swap, loops.fold = fill, swap, fold
 LOOPS = <size_t>&loops

@@ -1,0 +1,81 @@
+"""The IR in the C that CUDA and OpenCL share, as a function of one element."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from opforge_codegen.dtypes import BY_NAME, FLOAT64, DType
+from opforge_codegen.language import rewrites
+from opforge_codegen.language.ir import Loop, Node, Operand
+from opforge_codegen.language.printer import SPELLINGS, WRAPPING, Step, bare, live, name_steps
+
+_SPELLINGS = SPELLINGS | {"select": "({0} ? {1} : {2})", "cast": "(({to.storage}){0})"}
+_FLOAT32 = BY_NAME["float32"]
+_FLOAT32_OVERFLOW = float.fromhex("0x1.ffffffp127")
+
+
+@dataclass(frozen=True)
+class Function:
+    """Operand `x` is `x__data`, a pointer to its parts."""
+
+    loop: Loop
+    steps: tuple[Step, ...]
+    stores: tuple[tuple[str, str], ...]
+
+    @property
+    def rounds_to_odd(self) -> bool:
+        return any(node.op == "round_to_odd" for node in self.loop.nodes())
+
+
+def function(loop: Loop) -> Function:
+    def spell_in_function(node: Node, args: Sequence[str]) -> str:
+        # Each attribute has two words: a float comes in both widths, for devices without float64.
+        match node:
+            case Node("load", _, _, (int() as position, int() as part)):
+                return f"{loop.inputs[position].name}__data[{part}]"
+            case Node("attribute", dtype, _, int() as position):
+                word = f"attributes[{2 * position}]"
+                return f"double_of_bits({word})" if dtype == FLOAT64 else word
+            case Node("cast", to, (Node("attribute", source, _, int() as position),)):
+                if (source, to) == (FLOAT64, _FLOAT32):
+                    return f"float_of_bits((uint32_t)attributes[{2 * position + 1}])"
+        return spell(node, args)
+
+    steps, text = name_steps(loop, spell_in_function)
+    stores = tuple(
+        (f"{output.name}__data[{position}]", bare(text[part]))
+        for output, parts in zip(loop.outputs, loop.results, strict=True)
+        for position, part in enumerate(parts)
+    )
+    return Function(loop, tuple(live(steps, (value for _, value in stores))), stores)
+
+
+def in_compute_type(summand: Loop, dtype: DType) -> Loop:
+    """A gradient's terms for a result of `dtype`, as a device sums them: not in float64."""
+    (output,), (parts,) = summand.outputs, summand.results
+    results = (tuple(rewrites.cast(part, dtype.compute.part) for part in parts),)
+    return replace(summand, outputs=(Operand(output.name, dtype.compute),), results=results)
+
+
+def spell(node: Node, args: Sequence[str]) -> str:
+    match node:
+        case Node("const", to, _, int() | float() as number):
+            return _number(number, to)
+        case Node("cast", to, (Node("const", _, _, float() as number),)) if to == _FLOAT32:
+            return _number(number, to)
+    # Device compilers take signed overflow for impossible, so integers wrap as unsigned ones.
+    if node.op in WRAPPING and node.dtype.is_integer:
+        unsigned = [f"(uint{max(32, 8 * node.dtype.size)}_t){arg}" for arg in args]
+        return f"(({node.dtype.storage}){_SPELLINGS[node.op].format(*unsigned)})"
+    return _SPELLINGS[node.op].format(*args, to=node.dtype, source=node.args[0].dtype)
+
+
+def _number(number: float, dtype: DType) -> str:
+    if isinstance(number, int):
+        word = f"({'int64_t' if number < 0 else 'uint64_t'}){number % 2**64:#x}UL"
+        return f"(({dtype.storage}){number if abs(number) < 2**31 else word})"
+    if abs(number) >= _FLOAT32_OVERFLOW and (dtype == _FLOAT32 or number == float("inf")):
+        return f"(({dtype.storage})float_of_bits(0x7F800000u))"
+    if dtype == _FLOAT32:
+        return f"({struct.unpack('f', struct.pack('f', number))[0]!r}f)"
+    return f"({number!r})"

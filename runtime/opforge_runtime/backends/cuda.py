@@ -1,0 +1,178 @@
+"""The CUDA backend, on NVIDIA's driver API."""
+
+import ctypes
+import functools
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opforge_runtime.backends import nvrtc
+from opforge_runtime.backends.cuda_arrays import LIBRARIES, Library
+from opforge_runtime.backends.interface import Backend, Device, DeviceArray, Shape
+
+#: A buffer is the address of this many bytes' boundary, and an offset the rest.
+_ALIGNMENT = 256
+
+
+class Cuda(Backend):
+    name = "cuda"
+    primitives = Path(__file__).with_name("cuda.h").read_text(encoding="utf-8")
+
+    def adopt(self, value: Any) -> DeviceArray | None:
+        for library in LIBRARIES:
+            if library.module in sys.modules and (ordinal := library.ordinal(value)) is not None:
+                return CudaDevice(self, gpu(ordinal), library, value).describe(value)
+        return None
+
+
+class Gpu:
+    """What all calls on one GPU share: its primary context, kernels, and spare flags."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.api = nvrtc.require("cuda.bindings.driver")
+        self.name = f"cuda:{ordinal}"
+        self.kernels: dict[object, Any] = {}
+        self.spare_flags: list[tuple[int, Any]] = []
+        self.call("cuInit", 0)
+        handle = self.call("cuDeviceGet", ordinal)
+        self.context = self.call("cuDevicePrimaryCtxRetain", handle)
+        major, minor = (
+            self.call("cuDeviceGetAttribute", getattr(self.api.CUdevice_attribute, name), handle)
+            for name in (f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{x}" for x in ("MAJOR", "MINOR"))
+        )
+        self.architecture = f"sm_{major}{minor}"
+
+    def call(self, function: str, *arguments: Any) -> Any:
+        status, *results = getattr(self.api, function)(*arguments)
+        if status:
+            raise RuntimeError(f"{function} failed on {self.name}: {status!r}")
+        return results[0] if results else None
+
+    def do(self, function: str, *arguments: Any) -> Any:
+        """`call`, with this GPU's context current."""
+        self.call("cuCtxPushCurrent", self.context)
+        try:
+            return self.call(function, *arguments)
+        finally:
+            self.call("cuCtxPopCurrent")
+
+    @contextmanager
+    def setting_up(self) -> Iterator[None]:
+        """Allows loading and allocating while a graph is being captured."""
+        relaxed = self.api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        before = self.call("cuThreadExchangeStreamCaptureMode", relaxed)
+        try:
+            yield
+        finally:
+            self.call("cuThreadExchangeStreamCaptureMode", before)
+
+
+gpu = functools.cache(Gpu)
+
+
+class CudaDevice(Device):
+    """Work goes to the current stream of the library that a call's first array belongs to."""
+
+    def __init__(self, backend: Backend, gpu: Gpu, library: Library, sample: Any) -> None:
+        self.backend, self.gpu, self.library, self.sample = backend, gpu, library, sample
+        self.name, self.kernels = f"{gpu.name} ({library.module})", gpu.kernels
+        # Without a stream, a library could reuse working memory before our kernels are done.
+        self._held: list[DeviceArray] = []
+
+    @functools.cached_property
+    def stream(self) -> Any:
+        return self.gpu.api.CUstream(self.library.stream(self.sample))
+
+    def describe(self, native: Any) -> DeviceArray:
+        native, address, shape, strides, dtype, writable = self.library.describe(native)
+        offset = address % _ALIGNMENT
+        return DeviceArray(self, native, address - offset, offset, shape, strides, dtype, writable)
+
+    def position(self, array: DeviceArray) -> tuple[object, int]:
+        return None, array.buffer + array.offset
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any]) -> DeviceArray:
+        array = self.describe(self.library.empty(self.sample, shape, dtype))
+        if not self.library.has_stream:
+            self._held.append(array)
+        return array
+
+    def reshape(self, array: DeviceArray, shape: Shape, strides: Shape) -> Any:
+        return self.library.reshape(array.native, shape)
+
+    def upload(self, array: NDArray[Any]) -> DeviceArray:
+        copy = self.scratch(array.nbytes)
+        if array.size:
+            target = copy.buffer + copy.offset
+            self.gpu.do("cuMemcpyHtoDAsync", target, array.ctypes.data, array.nbytes, self.stream)
+        return DeviceArray(
+            self, copy.native, copy.buffer, copy.offset, array.shape, array.strides, array.dtype
+        )
+
+    def download(self, array: DeviceArray) -> NDArray[Any]:
+        copy = np.empty(array.shape, array.dtype)
+        if copy.size:
+            source = array.buffer + array.offset
+            self.gpu.do("cuMemcpyDtoHAsync", copy.ctypes.data, source, copy.nbytes, self.stream)
+            self.gpu.do("cuStreamSynchronize", self.stream)
+        return copy
+
+    def flag(self) -> "CudaFlag":
+        return CudaFlag(self)
+
+    def compile(self, source: str) -> Any:
+        image = np.frombuffer(nvrtc.cubin(source, self.gpu.architecture), np.uint8)
+        with self.gpu.setting_up():
+            module = self.gpu.do("cuModuleLoadData", image.ctypes.data)
+            return self.gpu.do("cuModuleGetFunction", module, b"run")
+
+    def launch(self, kernel: Any, groups: int, buffers: Sequence[Any], words: bytes) -> None:
+        count = len(buffers)
+        values = np.array([buffer or 0 for buffer in buffers], np.uint64).tobytes() + words
+        packed = np.frombuffer(values, np.uint64)
+        pointers = np.arange(count + 1, dtype=np.uint64) * 8 + packed.ctypes.data
+        shape = (groups, 1, 1, self.group_size, 1, 1)
+        self.gpu.do("cuLaunchKernel", kernel, *shape, 0, self.stream, pointers.ctypes.data, 0)
+
+    def finish(self, written: Sequence[DeviceArray]) -> None:
+        for array in written:
+            self.library.note_write(array.native)
+        if not self.library.has_stream:
+            self.gpu.do("cuStreamSynchronize", self.stream)
+            self._held.clear()
+
+
+class CudaFlag:
+    """A word of pinned host memory, which kernels write to directly. So reading needs no copy."""
+
+    def __init__(self, device: CudaDevice) -> None:
+        self.gpu, self.stream, self.marked = device.gpu, device.stream, False
+        try:
+            self.address, self.event = self.gpu.spare_flags.pop()
+        except IndexError:
+            api = self.gpu.api
+            with self.gpu.setting_up():
+                self.address = self.gpu.do("cuMemHostAlloc", 8, api.CU_MEMHOSTALLOC_DEVICEMAP)
+                self.event = self.gpu.do("cuEventCreate", api.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        self.word = ctypes.c_int64.from_address(self.address)
+        self.word.value = 0
+        self.array = DeviceArray(device, None, self.address, 0, (), (), np.dtype(np.int64))
+
+    def mark(self) -> None:
+        self.gpu.do("cuEventRecord", self.event, self.stream)
+        self.marked = True
+
+    def take(self) -> int:
+        if self.marked:
+            self.gpu.do("cuEventSynchronize", self.event)
+        else:
+            self.gpu.do("cuCtxSynchronize")
+        value, self.word.value = self.word.value, 0
+        if self.marked:
+            self.gpu.spare_flags.append((self.address, self.event))
+        return value

@@ -1,0 +1,129 @@
+"""The array libraries that the CUDA backend takes: how each describes, allocates and orders."""
+
+import sys
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opforge_runtime.backends.interface import Shape
+from opforge_runtime.device.layout import dense_strides
+from opforge_runtime.errors import DTypeError
+
+
+class Layout(NamedTuple):
+    #: What keeps the memory alive: the array, or a resolved copy of it.
+    native: Any
+    address: int
+    shape: Shape
+    strides: Shape
+    dtype: np.dtype[Any]
+    writable: bool = True
+
+
+class Library(ABC):
+    """`sample` is one of the call's arrays, which says where new ones go."""
+
+    module: str
+    #: Whether it orders work by a stream that we can use. If not, a call waits for its own work.
+    has_stream = True
+
+    @property
+    def api(self) -> Any:
+        return sys.modules[self.module]
+
+    @abstractmethod
+    def ordinal(self, value: Any) -> int | None:
+        """The GPU that `value` lies on, or None if it is no CUDA array of this library."""
+
+    @abstractmethod
+    def describe(self, array: Any) -> Layout: ...
+
+    @abstractmethod
+    def empty(self, sample: Any, shape: Shape, dtype: np.dtype[Any]) -> Any: ...
+
+    def reshape(self, array: Any, shape: Shape) -> Any:
+        """A view, which the strides are known to allow."""
+        return array.reshape(shape)
+
+    def stream(self, sample: Any) -> int:
+        return 0
+
+    def note_write(self, array: Any) -> None:  # noqa: B027
+        pass
+
+
+class Torch(Library):
+    module = "torch"
+
+    def ordinal(self, value: Any) -> int | None:
+        return value.get_device() if isinstance(value, self.api.Tensor) and value.is_cuda else None
+
+    def describe(self, array: Any) -> Layout:
+        if array.requires_grad and self.api.is_grad_enabled():
+            raise TypeError("a tensor requires grad, which would be dropped; pass its .detach()")
+        plain = array.resolve_conj().resolve_neg()
+        try:
+            dtype = np.dtype(str(plain.dtype).removeprefix("torch."))
+        except TypeError:
+            raise DTypeError(f"NumPy has no dtype for {plain.dtype}") from None
+        strides = tuple(stride * dtype.itemsize for stride in plain.stride())
+        return Layout(plain, plain.data_ptr(), tuple(plain.shape), strides, dtype, plain is array)
+
+    def empty(self, sample: Any, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        try:
+            return self.api.empty(shape, dtype=getattr(self.api, dtype.name), device=sample.device)
+        except self.api.OutOfMemoryError as error:
+            raise MemoryError(str(error)) from None
+
+    def stream(self, sample: Any) -> int:
+        return int(self.api.cuda.current_stream(sample.device).cuda_stream)
+
+    def note_write(self, array: Any) -> None:
+        if not array.is_inference():
+            self.api.autograd.graph.increment_version(array)
+
+
+class CuPy(Library):
+    module = "cupy"
+
+    def ordinal(self, value: Any) -> int | None:
+        return value.device.id if isinstance(value, self.api.ndarray) else None
+
+    def describe(self, array: Any) -> Layout:
+        return Layout(array, array.data.ptr, array.shape, array.strides, array.dtype)
+
+    def empty(self, sample: Any, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        with sample.device:
+            return self.api.empty(shape, dtype)
+
+    def stream(self, sample: Any) -> int:
+        return int(self.api.cuda.get_current_stream(sample.device.id).ptr)
+
+
+class Jax(Library):
+    module = "jax"
+    has_stream = False
+
+    def ordinal(self, value: Any) -> int | None:
+        if not isinstance(value, self.api.Array) or isinstance(value, self.api.core.Tracer):
+            return None
+        devices = [device for device in value.devices() if device.platform == "gpu"]
+        if len(devices) > 1:
+            raise ValueError(
+                f"a JAX array is spread over {len(devices)} devices, but must be on one"
+            )
+        return devices[0].local_hardware_id if devices else None
+
+    def describe(self, array: Any) -> Layout:
+        address = array.block_until_ready().unsafe_buffer_pointer()
+        strides = dense_strides(array.shape, array.dtype.itemsize)
+        return Layout(array, address, array.shape, strides, array.dtype, writable=False)
+
+    def empty(self, sample: Any, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        if self.api.dtypes.canonicalize_dtype(dtype) != dtype:
+            raise DTypeError(f"JAX holds {dtype} only when jax_enable_x64 is set")
+        return self.api.numpy.empty(shape, dtype, device=sample.device)
+
+
+LIBRARIES = (Torch(), CuPy(), Jax())

@@ -1,0 +1,63 @@
+"""Finds out whether a call's arrays are on a device, and on which."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from opforge_runtime import backends
+from opforge_runtime.backends.interface import DeviceArray
+
+if TYPE_CHECKING:
+    from opforge_runtime.registry import OpInfo, Suite
+
+
+def _adopt(op: str, label: str, value: Any, found: dict[str, Any]) -> Any:
+    """`value`, or its DeviceArray. Arrays that lie somewhere are noted in `found`."""
+    if isinstance(value, np.ndarray):
+        if value.ndim or label == "out":
+            found[label] = value
+        return value
+    try:
+        array = backends.adopt(value)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{op}: {label}: {error}") from None
+    if array is None:
+        return value
+    part = array.dtype.alignment
+    if not array.dtype.isnative or math.gcd(part, array.offset, *array.strides) != part:
+        raise ValueError(
+            f"{op}: {label} is unaligned or byte-swapped, which a device array may not be"
+        )
+    found[label] = array
+    return array
+
+
+def dispatch(suite: "Suite", info: "OpInfo", values: Sequence[Any]) -> Any:
+    """Runs a call if it has a device array, and otherwise returns NotImplemented."""
+    arguments, found = {}, dict[str, Any]()
+    for (name, form, *_), value in zip(info.parameters, values, strict=True):
+        if form == "arrays" and isinstance(value, list | tuple):
+            value = [_adopt(info.name, f"{name}[{k}]", x, found) for k, x in enumerate(value)]
+        elif form in ("array", "arrays", "like"):
+            value = _adopt(info.name, name, value, found)
+            if form == "arrays" and isinstance(value, DeviceArray) and value.shape:
+                (count, *shape), (step, *strides) = value.shape, value.strides
+                value = [value.view((*shape,), (*strides,), k * step) for k in range(count)]
+        arguments[name] = value
+    arrays = [array for array in found.values() if isinstance(array, DeviceArray)]
+    if not arrays:
+        return NotImplemented
+    device = arrays[0].device
+    places = {x.device.name if isinstance(x, DeviceArray) else "cpu": k for k, x in found.items()}
+    if len(places) > 1:
+        listed = " and ".join(f"{label} is on {place}" for place, label in places.items())
+        raise ValueError(f"{info.name}: {listed}, but they must be on one device")
+    for array in arrays:
+        array.device = device
+    # The drivers load Jinja, which a call on another library's CPU arrays does not need.
+    from opforge_runtime.device import call, families
+
+    device.begin(arrays)
+    return call.Call(suite, info, device, arguments).run(getattr(families, f"run_{info.family}"))

@@ -1,0 +1,147 @@
+"""Deterministic sums of segments, without atomics.
+
+The entries are cut into fixed blocks, those into larger blocks, and so on. A block that lies within
+one segment is summed ahead, so a long segment is shared among threads and does not stall.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from opforge_runtime.backends.interface import DeviceArray
+from opforge_runtime.device import layout
+from opforge_runtime.device.indices import Index
+from opforge_runtime.device.launch import launch, temporary, walk
+from opforge_runtime.device.maps import contiguous
+
+BLOCK_BITS = 7
+
+
+class Lanes(NamedTuple):
+    """How a dtype is added up: its C types, and expressions with `{}` for their operand."""
+
+    stored: str
+    size: int
+    compute: str
+    compute_size: int
+    read: str
+    round: str
+    plus: str
+
+
+class Segments(NamedTuple):
+    """Entry `j` is position `order[j]`, which adds row `rows[position]`. None is the identity."""
+
+    entries: int
+    number: int
+    #: Where each segment ends. Without them, each has `longest` entries.
+    ends: DeviceArray | None
+    longest: int
+    order: DeviceArray | None = None
+    rows: DeviceArray | None = None
+    #: A factor for each position, contiguous.
+    weights: DeviceArray | None = None
+    #: What to divide each term by, by its row; or each sum, by its segment.
+    row_divisors: DeviceArray | None = None
+    divisors: DeviceArray | None = None
+
+
+def _list(kind: str, n: int, buffers: dict[str, DeviceArray | None], **words: int) -> DeviceArray:
+    """A new list of `n` integers, from the template `lists`."""
+    device = next(filter(None, buffers.values())).device
+    out = temporary(device, (n,), np.int64)
+    launch(device, "lists", {"out": out, **buffers}, {"n": n, **words}, kind=kind)
+    return out
+
+
+def ends_of_rows(
+    keys: DeviceArray, count: int, targets: DeviceArray | None, hole: int
+) -> DeviceArray:
+    """Where the run of each target, or else of each row, ends in the sorted `keys`."""
+    buffers = {"keys": keys, "targets": targets}
+    return _list("ends_of_rows", count, buffers, entries=keys.shape[0], hole=hole)
+
+
+def ends_of_bags(offsets: Index, entries: int, failed: DeviceArray) -> DeviceArray:
+    """Flags offsets that are not valid, and keeps the ends within the entries all the same."""
+    buffers: dict[str, DeviceArray | None] = {"index": offsets.array, "failed": failed}
+    words = {"entries": entries, "step": offsets.array.strides[0], **offsets.words}
+    return _list("ends_of_bags", offsets.size, buffers, **words)  # type: ignore[arg-type]
+
+
+def _bag_words(bags: Segments) -> dict[str, int]:
+    return {"count": bags.number, "longest": bags.longest}
+
+
+def bag_of_positions(bags: Segments, rows: DeviceArray) -> DeviceArray:
+    return _list("bag_of", bags.entries, {"rows": rows, "ends": bags.ends}, **_bag_words(bags))
+
+
+def members_of_bags(bags: Segments, rows: DeviceArray, height: int) -> DeviceArray:
+    """How many of each bag's rows are not holes."""
+    buffers = {"rows": rows, "ends": bags.ends}
+    return _list("members", bags.number, buffers, height=height, **_bag_words(bags))
+
+
+def sum_segments(
+    out: DeviceArray,
+    source: DeviceArray,
+    axis: int,
+    segments: Segments,
+    lanes: Lanes,
+    rounded: Lanes,
+) -> None:
+    """Fills `out` along `axis`. A row is a flat position in the axes of `source` that stand for it.
+
+    `source` is read by `lanes`, and `out` written by `rounded`.
+    """
+    if 0 in out.shape:
+        return
+    stop = axis + len(source.shape) - len(out.shape) + 1
+    if len(layout.merge(source.shape[axis:stop], [source.strides[axis:stop]])) > 1:
+        source = contiguous(source)
+    (row_step,) = layout.merge(source.shape[axis:stop], [source.strides[axis:stop]])[0].strides
+    height = math.prod(source.shape[axis:stop])
+    parts = out.dtype.itemsize // rounded.size
+
+    def around(
+        middle: int, values: tuple[int, ...], last: int, end: int = axis + 1
+    ) -> tuple[int, ...]:
+        return (*values[:axis], middle, *values[end:], last)
+
+    # The last axis is the parts of a complex number.
+    batch = around(1, out.shape, parts)
+    width, columns = math.prod(batch), layout.dense_strides(batch, 1)
+    strides = [
+        (*out.strides, rounded.size),
+        around(0, source.strides, lanes.size, stop),
+        around(0, columns[:-1], 1),
+        around(1, (0,) * len(out.shape), 0),
+    ]
+    (inner, *outer) = layout.merge(around(2, out.shape, parts), strides)
+    vector = 1
+    if inner.strides == (rounded.size, lanes.size, 1, 0):
+        steps = (axis.strides[1] for axis in outer)
+        aligned = layout.alignment(inner.size * lanes.size, source.offset, row_step, *steps)
+        vector = aligned // lanes.size if aligned == layout.VECTOR else 1
+
+    levels = max(0, (segments.longest.bit_length() - 1) // BLOCK_BITS)
+    blocks = [segments.entries >> BLOCK_BITS * level for level in range(1, levels + 1)]
+    partial = temporary(out.device, (sum(blocks), width * lanes.compute_size), np.uint8)
+    buffers = {name: x for name, x in segments._asdict().items() if not isinstance(x, int)}
+    buffers |= {"out": out, "source": source, "partial": partial}
+    words = {"row_step": row_step, "height": height, "width": width, "entries": segments.entries}
+    for level, count in [*enumerate(blocks, 1), (0, segments.number)]:
+        axes = layout.merge(around(count, out.shape, parts), strides)
+        launch(
+            out.device,
+            "sum",
+            buffers,
+            {**walk(layout.coarsen(axes, vector)), **words, **_bag_words(segments)}
+            | {"level": level, "levels": level - 1 if level else levels},
+            lanes=lanes,
+            rounded=rounded,
+            vector=vector,
+            bits=BLOCK_BITS,
+        )

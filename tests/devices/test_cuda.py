@@ -1,0 +1,74 @@
+"""What the CUDA backend does beside running kernels."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import opforge as ops
+from opforge_runtime.backends import nvrtc
+from support import devices
+from support.processes import script
+
+SOURCE = 'extern "C" __global__ void run(int* x) { *x = 1; }'
+
+
+@pytest.fixture
+def simulated():
+    return devices.require("simulated-cuda")
+
+
+@pytest.fixture
+def cache(simulated, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPFORGE_KERNEL_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_the_cache_is_used_and_survives_damage(cache):
+    code = nvrtc.cubin(SOURCE, "sm_90")
+    (entry,) = cache.iterdir()
+    whole, first = entry.read_bytes(), entry.stat().st_ino
+    assert (nvrtc.cubin(SOURCE, "sm_90"), entry.stat().st_ino) == (code, first)
+    for damaged in (b"", whole[:100], whole[:-1] + b"\xff"):
+        entry.write_bytes(damaged)
+        assert nvrtc.cubin(SOURCE, "sm_90") == code
+        assert entry.read_bytes() == whole
+
+
+def test_a_cache_that_cannot_be_written_is_no_error(cache):
+    cache.write_text("in the way")
+    assert nvrtc.cubin(SOURCE, "sm_90").startswith(b"\x7fELF")
+
+
+def test_processes_share_the_cache(cache):
+    source = f"from opforge_runtime.backends import nvrtc; print(nvrtc.cubin({SOURCE!r}, 'sm_90'))"
+    with ThreadPoolExecutor(4) as executor:
+        printed = set(executor.map(lambda _: script(source, OPFORGE_KERNEL_CACHE=cache), range(4)))
+    assert printed == {str(nvrtc.cubin(SOURCE, "sm_90"))}
+    assert len(list(cache.iterdir())) == 1
+
+
+def test_a_call_waits_for_its_check_alone_and_a_deferred_one_for_nothing(simulated):
+    table, ids = simulated.put(np.eye(3)), simulated.put(np.arange(3))
+
+    def steps():
+        simulated.driver.calls.clear()
+        ops.embedding(ids, table)
+        return [x for x in simulated.driver.calls if "Launch" in x or "Sync" in x or "Record" in x]
+
+    assert steps() == ["cuLaunchKernel", "cuEventRecord", "cuLaunchKernel", "cuEventSynchronize"]
+    with ops.deferred_index_checks():
+        assert steps() == ["cuLaunchKernel", "cuLaunchKernel"]
+
+
+def test_pytorchs_lazy_bits_gradients_and_versions(simulated):
+    z = simulated.put(np.complex64([1 + 2j]))
+    assert ops.stack([z.conj()]).tolist() == [[1 - 2j]]
+    assert ops.stack([z.conj().imag]).tolist() == [[-2]]
+    with pytest.raises(ValueError, match="out is read-only"):
+        ops.gather(z, [0], out=z.conj())
+    with pytest.raises(TypeError, match="flatten: x: a tensor requires grad"):
+        ops.flatten(z.clone().requires_grad_())
+    before = z._version
+    ops.gather(z, [0], out=z)
+    assert z._version > before

@@ -1,0 +1,119 @@
+"""Errors, deferred checks, overlap and limits on devices."""
+
+import re
+
+import numpy as np
+import pytest
+
+import opforge as ops
+from opforge_runtime.backends.opencl import OpenCLDevice
+from support import data
+from support.builders import samples
+from support.call import Call
+from support.compare import check, outcome
+from support.devices import OnDevice
+from support.suite import WITH_INDICES, each_dtype, each_op, of_kind
+
+TABLE = np.arange(12, dtype="float32").reshape(4, 3)
+
+
+@each_op(WITH_INDICES)
+def test_a_bad_index_raises_the_cpus_error_and_the_next_call_works(host, name):
+    for call in samples(name, "float32", 2):
+        index = call.arguments[call.index_key].copy()
+        index.flat[-1] = -1000
+        bad = call.replace(**{call.index_key: index})
+        with pytest.raises(IndexError, match=re.escape(str(outcome(bad.run)))):
+            OnDevice(host, bad).run()
+        check(OnDevice(host, call))
+
+
+@each_dtype(of_kind("iu"))
+def test_indices_count_by_true_value(host, dtype):
+    check(OnDevice(host, Call("c_embedding", data.special(dtype).clip(0), TABLE, 1)))
+    with pytest.raises(IndexError, match=str(np.iinfo(dtype).max)):
+        OnDevice(host, Call("gather", TABLE, np.array([np.iinfo(dtype).max], dtype))).run()
+
+
+@pytest.mark.parametrize("offsets", [[1, 2], [0, 2, 1], [0, 9], [0, -1]])
+def test_bad_offsets(host, offsets):
+    call = Call("embedding_bag", np.arange(3), TABLE, np.array(offsets))
+    with pytest.raises(ValueError, match=re.escape(str(outcome(call.run)))):
+        OnDevice(host, call).run()
+
+
+def test_a_failing_call_leaves_out_untouched(host):
+    out = host.put(np.full((2, 3), 7, "float32"))
+    with pytest.raises(IndexError):
+        ops.embedding(host.put(np.array([0, 4])), host.put(TABLE), out=out)
+    assert (host.get(out) == 7).all()
+
+
+def test_out_may_overlap_an_input_but_not_itself(host):
+    table = host.put(TABLE)
+    ops.gather(table, [3, 2, 1, 0], out=table)
+    assert np.array_equal(host.get(table), TABLE[::-1])
+    with pytest.raises(ValueError, match="overlaps itself"):
+        ops.gather(table, [0, 1], out=host.put(np.broadcast_to(TABLE[0], (2, 3))))
+
+
+def test_deferred_checks_raise_at_the_end(host):
+    table, ids = host.put(TABLE), host.put(np.array([1, 2**40, -5]))
+    with pytest.raises(IndexError, match="embedding: ids"), ops.deferred_index_checks():
+        rows = ops.embedding(ids, table)
+        gradient = ops.embedding_grad(rows, ids, 4)
+    assert host.get(rows).tolist() == [[3, 4, 5], [0, 0, 0], [0, 0, 0]]
+    assert host.get(gradient).sum() == 12
+    with ops.deferred_index_checks():
+        ops.embedding_bag(host.put(np.arange(3)), table, host.put(np.array([0, 2**50, -9])))
+        with pytest.raises(ValueError, match="embedding_bag: offsets"):
+            ops.synchronize()
+        with pytest.raises(IndexError, match=r"ids\[1\]"):
+            ops.embedding_sparse_grad(rows, ids, 4)
+
+
+def test_a_numpy_array_is_not_moved_unasked(host):
+    with pytest.raises(ValueError, match=f"ids is on cpu and weight is on {host.backend}"):
+        ops.embedding(np.array([0]), host.put(TABLE))
+    with pytest.raises(ValueError, match="out is on cpu"):
+        ops.embedding([0], host.put(TABLE), out=TABLE[:1].copy())
+
+
+def test_flatten_is_a_view_and_infer_takes_device_arrays(host):
+    table = host.put(TABLE)
+    flat = ops.flatten(table)
+    ops.eye(4, 3, like=table, out=table)
+    assert np.array_equal(host.get(flat), np.eye(4, 3).ravel())
+    assert ops.infer("gather", table, ops.Spec((None,), "int8")) == ops.Spec((None, 3), "float32")
+    assert ops.infer("flatten", table).shape == (12,)
+
+
+def test_two_contexts_are_two_devices(opencl):
+    with pytest.raises(ValueError, match=r"x is on opencl .* and y is on opencl .*one device"):
+        ops.equal(opencl.put(TABLE), type(opencl)().put(TABLE))
+
+
+def test_a_device_without_float64_narrows_the_table(opencl, monkeypatch):
+    monkeypatch.setattr(OpenCLDevice, "lacks_float64", property(lambda _: "it has no cl_khr_fp64"))
+    fresh = type(opencl)()
+    doubles, ints = fresh.put(TABLE.astype("float64")), fresh.put(np.int32([1]))
+    for backend in ("opencl", doubles):
+        assert not ops.supports("less_than", "float64", backend)
+        assert ops.supports("less_than", "float32", backend)
+        assert ops.supports("gather", "float64", backend)
+    for call in (
+        lambda: ops.less_than(doubles, doubles),
+        lambda: ops.less_than(ints, 0.5),
+        lambda: ops.stack([ints, fresh.put(np.float32([1]))]),
+    ):
+        with pytest.raises(ops.DTypeError, match="it has no cl_khr_fp64"):
+            call()
+    assert fresh.get(ops.gather(doubles, [1])).tolist() == [[3, 4, 5]]
+    for name in ("embedding_bag_grad", "complex_grad"):
+        check(OnDevice(fresh, samples(name, "float32", 1)[0]))
+
+
+def test_offsets_past_2_to_the_31(opencl):
+    table = opencl.arrays.empty(opencl.queue, (2**16, 2**15 + 16), "int8")
+    ops.eye(1, table.shape[1], offset=5, dtype="int8", out=table[-1:])
+    assert opencl.get(ops.gather(table, [-1])).nonzero()[1].tolist() == [5]

@@ -1,0 +1,133 @@
+"""The devices that are present, and calls that run on them but are judged on the host."""
+
+import functools
+import os
+from importlib import import_module
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+from numpy.lib.array_utils import byte_bounds
+
+import opforge as ops
+from opforge_runtime import backends
+from opforge_runtime.device import maps
+from support.call import Call
+
+
+class Host:
+    """Moves arrays to a device in their own layout, where its library has that, and back."""
+
+    backend = "cuda"
+
+    def put(self, x):
+        low, high = byte_bounds(x) if x.size else (x.ctypes.data, x.ctypes.data)
+        skew = low % 64
+        raw = np.zeros(skew + high - low + 64, np.uint8)
+        offset = skew + x.ctypes.data - low
+        if x.size:
+            np.ndarray(x.shape, f"V{x.itemsize}", raw, offset, x.strides)[...] = x.view(
+                f"V{x.itemsize}"
+            )
+        return self.wrap(raw, offset, x)
+
+    def get(self, result):
+        if isinstance(result, tuple):
+            members = [self.get(x) for x in result]
+            return type(result)(*members) if hasattr(result, "_fields") else tuple(members)
+        if isinstance(result, int):
+            return result
+        array = backends.adopt(result)
+        assert array.device.backend.name == self.backend
+        array.device.begin([array])
+        return array.device.download(maps.contiguous(array))
+
+
+class OpenCL(Host):
+    backend = "opencl"
+
+    def __init__(self):
+        self.cl, self.arrays = import_module("pyopencl"), import_module("pyopencl.array")
+        self.queue = self.cl.CommandQueue(self.cl.create_some_context(interactive=False))
+
+    def wrap(self, raw, offset, x):
+        place = {"data": self.arrays.to_device(self.queue, raw).data, "offset": offset}
+        return self.arrays.Array(self.queue, x.shape, x.dtype, strides=x.strides, **place)
+
+
+class Torch(Host):
+    place = "cuda"
+
+    def wrap(self, raw, offset, x):
+        torch = import_module("torch")
+        if min(x.strides, default=0) < 0 or offset % x.itemsize:
+            return self.put(x.copy())
+        flat = torch.from_numpy(raw[: raw.size // 16 * 16]).to(self.place, copy=True)
+        strides = [stride // x.itemsize for stride in x.strides]
+        return flat.view(getattr(torch, x.dtype.name)).as_strided(
+            x.shape, strides, offset // x.itemsize
+        )
+
+
+class CuPy(Host):
+    def wrap(self, raw, offset, x):
+        cupy = import_module("cupy")
+        return cupy.ndarray(x.shape, x.dtype, cupy.asarray(raw).data + offset, x.strides)
+
+
+class Simulated(Torch):
+    """The CUDA backend with no GPU: see simulated_cuda.py."""
+
+    place = "cpu"
+
+    def __init__(self):
+        self.driver = import_module("support.simulated_cuda").install(require("opencl").queue)
+
+
+_HOSTS = {
+    "opencl": (OpenCL, ["pyopencl"]),
+    "simulated-cuda": (Simulated, ["pyopencl", "torch", "cuda", "cuda.core"]),
+    "torch": (Torch, ["torch", "cuda", "cuda.core"]),
+    "cupy": (CuPy, ["cupy", "cuda", "cuda.core"]),
+}
+NAMES = tuple(_HOSTS)
+
+
+@functools.cache
+def require(name):
+    kind, modules = _HOSTS[name]
+    has_gpu = os.path.exists("/dev/nvidiactl")
+    if name == "simulated-cuda" and has_gpu:
+        pytest.skip("there is a real GPU, whose backend the simulation would replace")
+    if name in ("torch", "cupy") and not has_gpu:
+        pytest.skip("no NVIDIA GPU: CUDA kernels are compiled, but not run")
+    if not all(map(find_spec, modules)):
+        needed = os.environ.get("OPFORGE_TESTS_NEED_DEVICES") and name != "cupy"
+        (pytest.fail if needed else pytest.skip)(f"{name} needs {', '.join(modules)}")
+    if name == "opencl":
+        cl = import_module("pyopencl")
+        try:
+            cl.get_platforms()
+        except cl.Error:
+            assert not os.environ.get("OPFORGE_TESTS_NEED_DEVICES")
+            pytest.skip("no OpenCL driver")
+    return kind()
+
+
+class OnDevice(Call):
+    """`call`, with its NumPy arrays put on a device for the run."""
+
+    def __init__(self, host, call):
+        super().__init__(call.name, **call.arguments)
+        self.host = host
+
+    def moved(self):
+        call = self.map(self.host.put)
+        return call.replace(like=self.host.put(np.zeros(1))) if self.name == "eye" else call
+
+    def run(self, **extra):
+        return self.host.get(self.moved().run(**extra))
+
+
+def declared(backend):
+    return [(name, dtype) for name, op in ops.registry.items() for dtype in op.dtypes(backend)]

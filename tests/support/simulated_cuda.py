@@ -1,0 +1,89 @@
+"""A stand-in for NVIDIA's driver, so that the CUDA backend's own code runs without a GPU.
+
+PyTorch's CPU tensors play device memory. NVRTC compiles each kernel as it would for an H100, and
+PoCL then runs the same source on the arguments that the backend packed.
+"""
+
+import ctypes
+import re
+
+import numpy as np
+import pyopencl as cl
+from cuda.bindings import driver
+
+from opforge_runtime import backends
+from opforge_runtime.backends import cuda, cuda_arrays, nvrtc
+
+
+class CpuTorch(cuda_arrays.Torch):
+    def ordinal(self, value):
+        return 0 if isinstance(value, self.api.Tensor) else None
+
+    def stream(self, sample):
+        return 7
+
+
+class Driver:
+    def __init__(self, queue):
+        self.queue, self.sources, self.pinned, self.calls = queue, {}, [], []
+
+    def __getattr__(self, name):
+        """Constants are the real ones. A function must exist, and by default does nothing."""
+        real = getattr(driver, name)
+        if not name.startswith("cu"):
+            return real
+
+        def function(*arguments):
+            self.calls.append(name)
+            return 0, getattr(type(self), name[2:], lambda *_: None)(self, *arguments)
+
+        return function
+
+    def DeviceGetAttribute(self, attribute, device):
+        return 9 if attribute.name.endswith("MAJOR") else 0
+
+    def MemHostAlloc(self, size, flags):
+        self.pinned.append(ctypes.create_string_buffer(size))
+        return ctypes.addressof(self.pinned[-1])
+
+    def MemcpyHtoDAsync(self, target, source, size, stream):
+        ctypes.memmove(target, source, size)
+
+    MemcpyDtoHAsync = MemcpyHtoDAsync
+
+    def ModuleLoadData(self, image):
+        assert ctypes.string_at(image, 4) == b"\x7fELF"
+        ours, theirs = (backends.installed()[name].primitives for name in ("cuda", "opencl"))
+        return theirs + self.last_source.removeprefix(ours)
+
+    def ModuleGetFunction(self, source, name):
+        fields = re.search(r"typedef struct \{([^}]*)\} Words", source)[1]
+        words = sum(int(length or 1) for length in re.findall(r"(?:\[(\d+)\])?;", fields))
+        return backends.installed()["opencl"].device(self.queue).compile(source), words
+
+    def LaunchKernel(
+        self, function, groups, y, z, threads, ty, tz, shared, stream, pointers, extra
+    ):
+        assert (y, z, ty, tz, shared, int(stream), extra) == (1, 1, 1, 1, 0, 7, 0)
+        kernel, words = function
+        *buffers, by_value = (ctypes.c_uint64 * kernel.num_args).from_address(pointers)
+        for position, place in enumerate(buffers):
+            address = ctypes.c_uint64.from_address(place).value
+            memory = np.ctypeslib.as_array((ctypes.c_uint8 * 1).from_address(address or 1))
+            kernel.set_arg(position, cl.SVM(memory) if address else None)
+        kernel.set_arg(len(buffers), ctypes.string_at(by_value, 8 * words))
+        cl.enqueue_nd_range_kernel(self.queue, kernel, (groups * threads,), (threads,)).wait()
+
+
+def install(queue):
+    """From here on, this process takes PyTorch's CPU tensors for CUDA ones."""
+    stand_in, real_require, real_cubin = Driver(queue), nvrtc.require, nvrtc.cubin
+
+    def cubin(source, architecture):
+        stand_in.last_source = source
+        return real_cubin(source, architecture)
+
+    nvrtc.cubin = cubin
+    nvrtc.require = lambda name: stand_in if name == driver.__name__ else real_require(name)
+    cuda.LIBRARIES = (CpuTorch(),)
+    return stand_in

@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 OPFORGE := PYTHONPATH=codegen:runtime $(BIN)/python -m opforge_codegen
 SOURCES := ops.yaml setup.py $(shell find codegen runtime -type f ! -name '*.so' ! -name '*.pyc')
 
-.PHONY: example test build generate check lint bench clean
+.PHONY: example test build generate check lint bench bench-gpu clean
 
 example: build
 	$(BIN)/python examples/word_vectors.py
@@ -25,6 +25,10 @@ lint: $(VENV)/has-dev
 
 bench: build $(VENV)/has-bench
 	$(BIN)/python -m benchmarks
+
+# It needs PyTorch built for CUDA, and races CuPy and JAX too if they are installed.
+bench-gpu: build $(VENV)/has-bench $(VENV)/has-cuda
+	$(BIN)/python -m benchmarks.gpu
 
 clean:
 	rm -rf build $(VENV)/built

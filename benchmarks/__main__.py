@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from . import conditions, race, report, scores, store, sweep
+from .cases import SEED
 from .tables import plain
 
-SEED = 1
 Only = Annotated[str, typer.Option(metavar="REGEX", help="Run only what matches.")]
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -57,7 +57,7 @@ def run_sweep(
 
 @app.command("conditions")
 def run_conditions(only: Only = "") -> None:
-    """Measure these parts: busy, idle, interleaved, memory, growth, lines."""
+    """Measure these parts: busy, idle, interleaved, memory, growth, lines, floors."""
     for part in filter(re.compile(only).search, conditions.PARTS):
         print(f"\n{part}\n{plain(conditions.run(part))}", flush=True)
 

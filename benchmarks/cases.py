@@ -19,6 +19,7 @@ from .calls import (
 )
 from .workload import Array, Ids, Offsets, Workload
 
+SEED = 1
 K, M = 10**3, 10**6
 F16, BF16, F32, F64 = "float16", "bfloat16", "float32", "float64"
 Odd = Callable[[float], int]

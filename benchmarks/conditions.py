@@ -12,7 +12,8 @@ from threading import Barrier
 
 import numpy as np
 
-from . import calls, machine, ours, store
+from . import calls, machine, ours, scores, store
+from .cases import GROUPS, SEED, draw_cases
 from .isolation import fresh_process, run_alone
 from .scaled import scaled
 from .store import Record
@@ -211,8 +212,33 @@ def lines() -> Table:
     return table
 
 
+def beside_reading(workload: Workload, nbytes: int) -> list[float]:
+    """The times of a call and of reading `nbytes`, taken in turns."""
+    halves = np.ones((2, nbytes // 2), np.int8)
+    pair = ready(workload), ours.bind("equal_all", {"x": halves[0], "y": halves[1]})
+    return medians([median_time(call, WINDOW / 10) for call in pair] for _ in range(ROUNDS))
+
+
+def floors() -> Table:
+    """How far from plain reading the groups are that miss their target in the stored race."""
+    record, cases = store.load(f"race-{SEED}"), draw_cases(SEED)
+    table = [["Case", "opforge", "Reading as many bytes", "Share"]]
+    with fresh_process() as process:
+        for group, results in scores.by_group(scores.scores(record) if record else []).items():
+            if scores.means(results)[group] >= GROUPS[group][1]:
+                continue
+            shares = []
+            for name in (score.name for score in results):
+                nbytes = record["cases"][name]["bytes"]
+                own, floor = process.submit(beside_reading, cases[name], nbytes).result()
+                shares.append(floor / own)
+                table.append([name, duration(own), duration(floor), f"{shares[-1]:.0%}"])
+            table.append([f"**{group}**", "", "", f"{statistics.geometric_mean(shares):.0%}"])
+    return table
+
+
 PARTS: dict[str, Callable[[], Table]] = {
-    part.__name__: part for part in (busy, idle, interleaved, memory, growth, lines)
+    part.__name__: part for part in (busy, idle, interleaved, memory, growth, lines, floors)
 }
 
 

@@ -9,6 +9,7 @@ import jinja2
 from . import conditions, plot, race, scores, store, sweep, tables
 
 HEADLINE = re.compile(r"(?<=<!-- headline -->).*(?=<!-- /headline -->)", re.DOTALL)
+GPU = re.compile(r"(?<=<!-- gpu -->).*(?=<!-- /gpu -->)", re.DOTALL)
 
 
 class IncompleteError(Exception):
@@ -24,8 +25,11 @@ def write(seed: int, root: Path) -> None:
     variants = scores.variants(results)
     columns = scores.variant_means(results, variants)
     second = store.load(f"race-{seed + 1}")
-    if race.finished(second, [*scores.PEERS, "opforge"]):
-        columns["Second seed"] = scores.means(scores.scores(second))
+    again = scores.scores(second) if race.finished(second, [*scores.PEERS, "opforge"]) else []
+    if again:
+        columns["Second seed"] = scores.means(again)
+    page = root / "docs" / "performance.md"
+    gpu = GPU.search(page.read_text() if page.exists() else "")
     cliffs = sweep.cliffs(swept) if swept else []
 
     head, *rows = scores.case_table(results, variants)
@@ -40,6 +44,8 @@ def write(seed: int, root: Path) -> None:
         "large": race.LARGE,
         "results": results,
         "behind": [score for score in results if score.behind],
+        "behind_again": [score for score in again if score.behind],
+        "gpu": gpu[0] if gpu else "\nNo GPU has been timed yet.\n",
         "means": scores.means(results),
         "columns": columns,
         "group_table": scores.group_table(results, columns),
@@ -61,7 +67,7 @@ def write(seed: int, root: Path) -> None:
 
     docs, readme = root / "docs", root / "README.md"
     docs.mkdir(parents=True, exist_ok=True)
-    (docs / "performance.md").write_text(templates.get_template("performance.md.j2").render(facts))
+    page.write_text(templates.get_template("performance.md.j2").render(facts))
     plot.draw(results, docs / "performance.svg")
     headline = "\n" + templates.get_template("headline.md.j2").render(facts)
     text, found = HEADLINE.subn(lambda _: headline, readme.read_text() if readme.exists() else "")

@@ -16,7 +16,9 @@ jax.config.update("jax_platforms", "cpu")
 native, to_numpy = jnp.array, np.asarray
 
 
-def bind(way: str, workload: Workload, names: dict[str, Any]) -> Callable[[], Any]:
+def bind(
+    way: str, workload: Workload, names: dict[str, Any], waits: bool = True
+) -> Callable[[], Any]:
     """JAX has no strided arrays, so layouts are made inside the jit, where they fuse."""
 
     @jax.jit
@@ -26,6 +28,8 @@ def bind(way: str, workload: Workload, names: dict[str, Any]) -> Callable[[], An
         )()
 
     call, names = f"jitted({', '.join(workload.arrays)})", names | {"jitted": jitted}
+    if not waits:
+        return as_call(call, names)
     if isinstance(as_call(call, names)(), Array):
         return as_call(f"{call}.block_until_ready()", names)
     return as_call(f"[part.block_until_ready() for part in {call}]", names)

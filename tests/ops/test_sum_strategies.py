@@ -72,3 +72,15 @@ def test_a_broadcast_index_is_checked_once():
 def test_impossible_sizes_name_the_op():
     assert_refused(Call("flatten_grad", np.zeros(0), (0, 2**62, 2**62)), ValueError)
     assert_refused(Call("stack_grad", np.zeros((2**50, 0))), MemoryError)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16", "complex128"])
+@pytest.mark.parametrize("shape", [(9001, 70), (3001, 5, 41)])
+def test_a_large_transposed_source_goes_by_strips(rng, dtype, shape):
+    x = layouts.fortran(data.coarse(rng, shape, dtype))
+    for n in (shape[0] // 3, 5 * shape[0]):
+        check(Call("gather", x, rng.integers(0, shape[0], n)))
+    check(Call("gather_grad", x, rng.integers(0, 500, shape[0]), (500, *shape[1:])))
+    check(Call("embedding_grad", x, rng.integers(0, 500, shape[:-1]), 500, 3))
+    if dtype == "bfloat16" and len(shape) == 2:
+        check(Call("embedding_bag", rng.integers(0, shape[0], (40, 300)), x, mode="mean"))

@@ -8,7 +8,8 @@ from opforge_runtime.core.view cimport View
 cdef extern from *:
     """
     #if PY_VERSION_HEX >= 0x030C0000
-    #define opforge_is_small_int(x) (PyLong_CheckExact(x) && PyUnstable_Long_IsCompact((PyLongObject*)(x)))
+    #define opforge_is_small_int(x) \\
+        (PyLong_CheckExact(x) && PyUnstable_Long_IsCompact((PyLongObject*)(x)))
     #define opforge_small_int(x) PyUnstable_Long_CompactValue((PyLongObject*)(x))
     #else
     #define opforge_is_small_int(x) (PyLong_CheckExact(x) && (size_t)(Py_SIZE(x) + 1) < 3)
@@ -86,4 +87,6 @@ cdef inline object argument(Call* call, int slot):
 
 cdef inline bint given(Driver driver, Call* call, int slot) noexcept:
     """Whether the role is played, by an argument other than an allowed None."""
-    return slot != ABSENT and not (call.arguments[slot] == <PyObject*>None and driver.optional[slot])
+    return slot != ABSENT and not (
+        call.arguments[slot] == <PyObject*>None and driver.optional[slot]
+    )

@@ -37,7 +37,10 @@ cdef void read_layout(View* view, array) noexcept:
 
 
 cdef inline const DType* lookup(DTypes dtypes, PyArray_Descr* descriptor) noexcept:
-    return dtypes.by_number[descriptor.type_num] if 0 <= descriptor.type_num < MAX_TYPE_NUMBER else NULL
+    return (
+        dtypes.by_number[descriptor.type_num]
+        if 0 <= descriptor.type_num < MAX_TYPE_NUMBER else NULL
+    )
 
 
 cdef class Driver:
@@ -63,7 +66,9 @@ cdef class Driver:
         if len(arguments) != len(self.names):
             raise TypeError(f"{self.name} takes {len(self.names)} arguments, not {len(arguments)}")
         symbols = []
-        cdef Call call = Call(<PyObject*>self, PySequence_Fast_ITEMS(arguments), <PyObject*>symbols, NULL)
+        cdef Call call = Call(
+            <PyObject*>self, PySequence_Fast_ITEMS(arguments), <PyObject*>symbols, NULL
+        )
         if plan is not None:
             call.plan = <PyObject*>plan
         return self.call(&call)
@@ -109,7 +114,9 @@ cdef class Driver:
         if not PyArray_CheckExact(value) and isinstance(value, (list, tuple, range)):
             value = as_array(self, call, slot, value, -1)
             if not value.size:
-                value = np.empty(value.shape, <object>self.dtypes.first(self.accepted[slot]).descriptor)
+                value = np.empty(
+                    value.shape, <object>self.dtypes.first(self.accepted[slot]).descriptor
+                )
         return self.convert(call, slot, value, view, -1)
 
     cdef const DType* dtype(self, Call* call, int slot) except NULL:
@@ -148,7 +155,9 @@ cdef class Driver:
 
     cdef int refuse_axis(self, int slot, Py_ssize_t axis, int ndim) except -1:
         name = "the axis" if slot == ABSENT else self.names[slot]
-        raise np.exceptions.AxisError(axis, ndim, f"{self.name}: {name} must lie in [{-ndim}, {ndim})")
+        raise np.exceptions.AxisError(
+            axis, ndim, f"{self.name}: {name} must lie in [{-ndim}, {ndim})"
+        )
 
     cdef Py_ssize_t size(self, Call* call, int slot, value) except -1:
         """`value`, from the argument at `slot`, as a size."""
@@ -157,7 +166,9 @@ cdef class Driver:
             return small_int(<PyObject*>value)
         if call.symbols and (value is None or isinstance(value, Dim)):
             return encode(call, public(value))
-        cdef Py_ssize_t size = PyLong_AsLongLongAndOverflow(self.whole_number(slot, value), &overflow)
+        cdef Py_ssize_t size = PyLong_AsLongLongAndOverflow(
+            self.whole_number(slot, value), &overflow
+        )
         if overflow or size < 0:
             raise ValueError(f"{self.name}: {self.show(call, slot)}, but a size lies in [0, 2**63)")
         return size
@@ -174,7 +185,9 @@ cdef class Driver:
 
     cdef int require_rank(self, Call* call, int slot, const View* view, int ndim) except -1:
         if view.ndim != ndim:
-            raise ValueError(f"{self.name}: {self.show_shape(call, slot, view)}, but must be {ndim}-d")
+            raise ValueError(
+                f"{self.name}: {self.show_shape(call, slot, view)}, but must be {ndim}-d"
+            )
         return 0
 
 
@@ -194,8 +207,12 @@ cdef object as_array(Driver driver, Call* call, int slot, value, Py_ssize_t posi
     if isinstance(value, Spec):
         if call.symbols:
             return value
-        raise TypeError(f"{driver.name}: {label_of(driver, slot, position)} is a Spec, which only infer takes")
+        raise TypeError(
+            f"{driver.name}: {label_of(driver, slot, position)} is a Spec, which only infer takes"
+        )
     try:
         return PyArray_FROM_O(value)
     except ValueError as error:
-        raise ValueError(f"{driver.name}: {label_of(driver, slot, position)} is no array: {error}") from None
+        raise ValueError(
+            f"{driver.name}: {label_of(driver, slot, position)} is no array: {error}"
+        ) from None

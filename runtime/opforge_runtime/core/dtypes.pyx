@@ -19,7 +19,9 @@ cdef class DTypes:
         self.bool, self.int64 = self.named("bool"), self.named("int64")
         self.float64, self.complex128 = self.named("float64"), self.named("complex128")
         for (source, to), loop in casts.items():
-            self.table[self.named(source).code].casts[self.named(to).code] = <MapLoop><size_t>loops[loop]
+            self.table[self.named(source).code].casts[self.named(to).code] = (
+                <MapLoop><size_t>loops[loop]
+            )
         for code, info in enumerate(infos):
             row = &self.table[code]
             row.code, row.kind, row.size = code, KINDS.index(info.kind), info.size
@@ -73,14 +75,15 @@ cdef bint holds_integer(const DType* dtype, number) except -1:
 
 
 cdef int store_number(const DType* dtype, number, char* item) except -1:
-    """Writes a Python number of the same or a lower kind. Raises OverflowError if it does not fit."""
+    """Writes a Python number of the same or a lower kind. Raises OverflowError if too large."""
     cdef unsigned long long bits
     cdef double parts[2]
     if dtype.kind < FLOATING:
         if not holds_integer(dtype, number):
             raise OverflowError
         bits = PyLong_AsUnsignedLongLongMask(number)
-        memcpy(item, &bits, sizeof(bits))  # Little-endian, so every width starts with its own bytes.
+        # Little-endian, so every width starts with its own bytes.
+        memcpy(item, &bits, sizeof(bits))
     elif dtype.kind == FLOATING:
         parts[0] = number
         cast(dtype.from_double, parts, item, 1)

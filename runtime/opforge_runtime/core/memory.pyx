@@ -83,7 +83,7 @@ cdef char* remove(int slot) noexcept:
 
 
 cdef char* cached(size_t size) noexcept:
-    """The newest block that `size` fills to four fifths, as the likeliest to be in the CPU's cache."""
+    """The newest block that `size` fills to four fifths, as the likeliest to be cached."""
     cdef int slot
     for slot in range(used - 1, -1, -1):
         if size <= slots[slot].capacity <= size + size // 4:
@@ -158,7 +158,8 @@ cdef object capsule = PyCapsule_New(&handler, "mem_handler", NULL)
 cdef object numpy_array(View* view):
     Py_INCREF(<object>view.dtype.descriptor)
     return PyArray_NewFromDescr(
-        &PyArray_Type, <PyArray_Descr*>view.dtype.descriptor, view.ndim, view.shape, NULL, NULL, 0, NULL
+        &PyArray_Type, <PyArray_Descr*>view.dtype.descriptor, view.ndim, view.shape, NULL, NULL, 0,
+        NULL,
     )
 
 

@@ -20,7 +20,9 @@ cdef inline object fresh(Driver driver, Call* call, View* view):
     return allocate(driver, call, view, FILLS, &zeroed)
 
 
-cdef inline object result(Driver driver, Call* call, View* view, const View* source, Use use, bint* zeroed):
+cdef inline object result(
+    Driver driver, Call* call, View* view, const View* source, Use use, bint* zeroed
+):
     """Where a kernel that reads `source` should write: `out` if that is safe, else a new array.
 
     `view` has the result's shape and dtype, and then describes it. When inferring it is a Spec.

@@ -30,7 +30,9 @@ cdef object allocate(Driver driver, Call* call, View* view, Use use, bint* zeroe
     try:
         return new_array(view, 0 if empty else nbytes, use, zeroed)
     except MemoryError:
-        raise MemoryError(f"{driver.name}: no memory for {wording(call, view)}, {nbytes} bytes") from None
+        raise MemoryError(
+            f"{driver.name}: no memory for {wording(call, view)}, {nbytes} bytes"
+        ) from None
 
 
 cdef str wording(Call* call, const View* view):
@@ -55,7 +57,8 @@ cdef object accept_out(Driver driver, Call* call, View* view):
         )
     if descriptor is not describe(view.dtype) and descriptor != describe(view.dtype):
         raise DTypeError(
-            f"{driver.name}: out has dtype {descriptor}, but the result has dtype {describe(view.dtype)}"
+            f"{driver.name}: out has dtype {descriptor}, but the result has dtype "
+            f"{describe(view.dtype)}"
         )
     if not shapes_agree(call, view, &found):
         raise ValueError(
@@ -66,7 +69,9 @@ cdef object accept_out(Driver driver, Call* call, View* view):
         if not PyArray_FLAGS(<PyArrayObject*>out) & NPY_ARRAY_WRITEABLE:
             raise ValueError(f"{driver.name}: out is read-only, but must be writable")
         if not found.contiguous and not nested(&found, view.dtype.size) and overlaps_itself(out):
-            raise ValueError(f"{driver.name}: out has the strides {out.strides}, and overlaps itself")
+            raise ValueError(
+                f"{driver.name}: out has the strides {out.strides}, and overlaps itself"
+            )
     if call.symbols:
         return fresh(driver, call, view)
     read_layout(view, out)
@@ -104,7 +109,9 @@ cdef bint overlaps(const View* out, const View* source) except -1:
     cdef (char*, char*) b = bounds(source)
     if a[1] <= b[0] or b[1] <= a[0]:
         return False
-    return (out.contiguous and source.contiguous) or may_share(<object>out.array, <object>source.array)
+    return (out.contiguous and source.contiguous) or may_share(
+        <object>out.array, <object>source.array
+    )
 
 
 cdef int copy_to_out(Driver driver, Call* call, const View* view) except -1:

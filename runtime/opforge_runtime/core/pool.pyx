@@ -119,7 +119,7 @@ cdef void wait_while(int64_t* place, int64_t value, Thread* thread, int64_t spin
         if time - start > GREEDY_NS:
             sched_yield()
         before, time = time, now()
-        # Another thread took the core. A sleeper gets it back when woken, but one that yields waits.
+        # Another thread took the core. A sleeper gets it back when woken; a yielder waits.
         if time - before > 4 * SPIN_NS:
             thread.crowded_until = time + CROWDED_NS
             if load(place) != value:
@@ -241,10 +241,12 @@ cdef int threads_for(double cost) noexcept:
 cdef bint share(
     Task task, void* job, Py_ssize_t items, double cost, int threads, bint waking, char* scratch
 ) noexcept nogil:
-    """Runs a job on the pool. Returns whether workers took part, without keeping the caller waiting long."""
+    """Runs a job on the pool. Returns whether workers helped, without a long wait for them."""
     global expected
     cdef int64_t start = now()
-    cdef int64_t finished, chunks = min(items, <int64_t>min(cost / CHUNK, CHUNKS_PER_THREAD * threads))
+    cdef int64_t finished, chunks = min(
+        items, <int64_t>min(cost / CHUNK, CHUNKS_PER_THREAD * threads)
+    )
     cdef int me
     pool.task, pool.items, pool.chunks = task, items, chunks
     publish(<int64_t*>&pool.job, <size_t>job)
@@ -252,7 +254,9 @@ cdef bint share(
     publish(&pool.waking, waking)
     publish(&pool.callers_cpu, current_cpu())
     for me in range(threads):
-        publish(&pool.threads[me].chunks, (chunks * me // threads) << 32 | chunks * (me + 1) // threads)
+        publish(
+            &pool.threads[me].chunks, (chunks * me // threads) << 32 | chunks * (me + 1) // threads
+        )
     store(&pool.posted, ((pool.posted >> 16) + 1) << 16 | threads)
     chunks -= work(0, threads, scratch)
     expected += chunks
@@ -266,11 +270,13 @@ cdef bint share(
 
 cdef bint should_wake(double cost) noexcept:
     # In a run of small jobs, a worker that wakes too late for this one is there for the next.
-    return cost >= ALWAYS_WAKE or not jobs_to_skip and (cost >= WORTH_WAKING or now() - last_job_end < SPIN_NS)
+    return cost >= ALWAYS_WAKE or not jobs_to_skip and (
+        cost >= WORTH_WAKING or now() - last_job_end < SPIN_NS
+    )
 
 
 cdef void learn(bint woke, bint helped) noexcept:
-    """Wakes workers ever more rarely while that brings no help, as when other threads hold the cores."""
+    """Wakes workers ever more rarely while that brings no help, as on a crowded machine."""
     global last_job_end, patience, jobs_to_skip
     last_job_end = now()
     if helped:

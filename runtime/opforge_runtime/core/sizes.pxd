@@ -96,7 +96,9 @@ cdef inline int append(Call* call, View* view, Py_ssize_t size) except -1:
     return extend(call, view, &size, 1)
 
 
-cdef inline bint agree(Call* call, Py_ssize_t* sizes, const Py_ssize_t* others, int count) except -1:
+cdef inline bint agree(
+    Call* call, Py_ssize_t* sizes, const Py_ssize_t* others, int count
+) except -1:
     """Whether two runs of sizes can be equal. If so, `sizes` learns what `others` knows."""
     cdef int axis
     cdef bint symbols = False

@@ -9,7 +9,9 @@ cdef Py_ssize_t encode(Call* call, size) except? -1:
     if isinstance(size, int):
         if size > PY_SSIZE_T_MAX:
             name = (<object>call.driver).name
-            raise ValueError(f"{name}: a size of {brief(size)} is too big; the limit is {PY_SSIZE_T_MAX}")
+            raise ValueError(
+                f"{name}: a size of {brief(size)} is too big; the limit is {PY_SSIZE_T_MAX}"
+            )
         return size
     (<list>call.symbols).append(dims.Dim() if size is None else size)
     return MISMATCH - len(<list>call.symbols)
@@ -35,4 +37,6 @@ cdef tuple shape_of(Call* call, const View* view):
 
 cdef int too_many_axes(Call* call) except -1:
     name = (<object>call.driver).name
-    raise ValueError(f"{name}: an array would have more than the {<int>MAX_DIMS} axes that are allowed")
+    raise ValueError(
+        f"{name}: an array would have more than the {<int>MAX_DIMS} axes that are allowed"
+    )

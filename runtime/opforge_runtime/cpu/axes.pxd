@@ -50,7 +50,7 @@ cdef inline Py_ssize_t count(const Axes* axes) noexcept nogil:
 
 
 cdef inline Axis locate(const Axes* axes, Py_ssize_t flat) noexcept nogil:
-    """The offsets of an element in both arrays, and in `size`, what is left of its innermost run."""
+    """An element's offsets in both arrays, and in `size`, what is left of its innermost run."""
     cdef Axis found = Axis(1, 0, 0)
     cdef Py_ssize_t index
     cdef int position

@@ -16,9 +16,13 @@ cdef struct Bags:
 
 cdef void start_bags(Bags* bags) noexcept
 cdef void free_bags(Bags* bags) noexcept
-cdef int group_by_bag(Groups* groups, Py_ssize_t n, bint holes, const Bags* bags, bint may_overlap) except -1
+cdef int group_by_bag(
+    Groups* groups, Py_ssize_t n, bint holes, const Bags* bags, bint may_overlap
+) except -1
 cdef int find_factors(Bags* bags, const int64_t* rows, Py_ssize_t n) except -1
-cdef void find_bags(const Bags* bags, int64_t* bag_of, Py_ssize_t first, Py_ssize_t n) noexcept nogil
+cdef void find_bags(
+    const Bags* bags, int64_t* bag_of, Py_ssize_t first, Py_ssize_t n
+) noexcept nogil
 
 
 cdef inline void relabel(

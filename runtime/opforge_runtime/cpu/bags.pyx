@@ -28,7 +28,9 @@ cdef int read_weights(double* out, const View* weights) except -1:
     cdef DType wide = weights.dtype[0]
     cdef Operand operands[2]
     wide.size = sizeof(double)
-    operands[0], operands[1].dtype, operands[1].first_axis = Operand(weights[0], weights.dtype, 0), &wide, 0
+    operands[0], operands[1].dtype, operands[1].first_axis = (
+        Operand(weights[0], weights.dtype, 0), &wide, 0
+    )
     dense_view(&operands[1].view, weights, out)
     operands[1].view.dtype = &wide
     dense_strides(operands[1].view.strides, weights.shape, weights.ndim, sizeof(double))
@@ -41,7 +43,9 @@ cdef inline Py_ssize_t bag_end(const Bags* bags, Py_ssize_t bag) noexcept nogil:
     return bags.ends[bag] if bags.ends else (bag + 1) * bags.length
 
 
-cdef void close_holes(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+cdef void close_holes(
+    void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch
+) noexcept nogil:
     cdef const Job* job = <const Job*>context
     cdef Groups* groups = job.groups
     cdef Py_ssize_t bag, position = 0, kept = 0
@@ -59,13 +63,17 @@ cdef void close_holes(void* context, Py_ssize_t start, Py_ssize_t stop, char* sc
     groups.entries = kept
 
 
-cdef int group_by_bag(Groups* groups, Py_ssize_t n, bint holes, const Bags* bags, bint may_overlap) except -1:
+cdef int group_by_bag(
+    Groups* groups, Py_ssize_t n, bint holes, const Bags* bags, bint may_overlap
+) except -1:
     """Makes each bag a segment. `groups.rows` comes with the rows of `n` positions."""
     cdef Job job
     job.groups, job.bags, job.holes = groups, bags, holes
     groups.count = bags.count
     groups.ends = <int64_t*>borrow(bags.count, sizeof(int64_t))
-    if bags.weights and bags.weights.contiguous and not (bags.weights.swapped or holes or may_overlap):
+    if bags.weights and bags.weights.contiguous and not (
+        bags.weights.swapped or holes or may_overlap
+    ):
         groups.stored_weights = bags.weights.data
     elif bags.weights:
         groups.weights = <double*>borrow(n, sizeof(double))
@@ -73,7 +81,9 @@ cdef int group_by_bag(Groups* groups, Py_ssize_t n, bint holes, const Bags* bags
     return run(close_holes, &job, 1, 16.0 * (n if holes else bags.count))
 
 
-cdef void find_bags(const Bags* bags, int64_t* bag_of, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
+cdef void find_bags(
+    const Bags* bags, int64_t* bag_of, Py_ssize_t first, Py_ssize_t n
+) noexcept nogil:
     """Writes the bags of `n` positions from `first`, and up to ROWS_PADDING entries more."""
     cdef Py_ssize_t middle, i, lane, end, done = 0, bag = 0, high = bags.count - 1
     while bag < high:
@@ -91,7 +101,9 @@ cdef void find_bags(const Bags* bags, int64_t* bag_of, Py_ssize_t first, Py_ssiz
         done, bag = end, bag + 1
 
 
-cdef void count_members(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+cdef void count_members(
+    void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch
+) noexcept nogil:
     cdef const Job* job = <const Job*>context
     cdef Bags bags = job.bags[0]
     cdef Py_ssize_t bag, first, last, position, members

@@ -3,7 +3,9 @@
 from libc.string cimport memcpy
 
 from opforge_runtime.core.pool cimport TINY, run
-from opforge_runtime.core.view cimport MAX_DIMS, dense_strides, divide_up, elements, magnitude, product
+from opforge_runtime.core.view cimport (
+    MAX_DIMS, dense_strides, divide_up, elements, magnitude, product,
+)
 from opforge_runtime.cpu.axes cimport Axes, Axis, count, innermost, locate, pop, push, take_out
 from opforge_runtime.cpu.grid cimport *
 from opforge_runtime.cpu.kernels cimport *
@@ -50,7 +52,9 @@ cdef int partner(const Axes* axes, Axis inner) noexcept nogil:
     return finest if finest >= 0 else longest
 
 
-cdef void copy_axes(char* out, const char* source, Axes* axes, Py_ssize_t size, bint stream) noexcept nogil:
+cdef void copy_axes(
+    char* out, const char* source, Axes* axes, Py_ssize_t size, bint stream
+) noexcept nogil:
     """Copies pieces of `size` bytes, two axes at a time."""
     cdef Axis outer, place, inner
     cdef Py_ssize_t flat
@@ -152,7 +156,9 @@ cdef void read_flat(
             extent[0] = n // inner
             step = extent[0] * inner
             dense_strides(out_strides, extent, ndim, size)
-            copy_block(out, out_strides, source + start // inner * strides[0], strides, extent, ndim, size)
+            copy_block(
+                out, out_strides, source + start // inner * strides[0], strides, extent, ndim, size
+            )
         out, start, n = out + step * size, start + step, n - step
 
 
@@ -165,7 +171,9 @@ cdef struct Copy:
     bint stream
 
 
-cdef void copy_tiles(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+cdef void copy_tiles(
+    void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch
+) noexcept nogil:
     cdef const Copy* job = <const Copy*>context
     cdef const Grid* grid = &job.grid
     cdef Py_ssize_t size = job.dtype.size
@@ -182,7 +190,9 @@ cdef void copy_tiles(void* context, Py_ssize_t start, Py_ssize_t stop, char* scr
             copy_block(scratch, dense, tile.data[0], grid.strides[0], tile.extent, grid.ndim, size)
         if job.swapped:
             swap_bytes(scratch, tile.elements, job.dtype)
-        copy_block(tile.data[1], grid.strides[1], source, strides, tile.extent, grid.ndim, size, job.stream)
+        copy_block(
+            tile.data[1], grid.strides[1], source, strides, tile.extent, grid.ndim, size, job.stream
+        )
         advance(grid, &tile)
 
 
@@ -216,7 +226,9 @@ cdef struct Fill:
     char pattern[80]
 
 
-cdef void fill_tiles(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+cdef void fill_tiles(
+    void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch
+) noexcept nogil:
     cdef const Fill* job = <const Fill*>context
     cdef Py_ssize_t nbytes = min(stop * TILE, job.nbytes) - start * TILE
     row_loops.fill(job.out + start * TILE, nbytes, job.pattern, job.nbytes >= STREAM)

@@ -53,7 +53,9 @@ cdef int finest(const Grid* grid, int operand, Py_ssize_t above) noexcept nogil:
     cdef int axis, best = -1
     cdef const Py_ssize_t* strides = grid.strides[operand]
     for axis in range(grid.ndim):
-        if above < magnitude(strides[axis]) and (best < 0 or magnitude(strides[axis]) <= magnitude(strides[best])):
+        if above < magnitude(strides[axis]) and (
+            best < 0 or magnitude(strides[axis]) <= magnitude(strides[best])
+        ):
             best = axis
     return best
 
@@ -109,7 +111,9 @@ cdef void grow(Grid* grid, Py_ssize_t elements) noexcept nogil:
         room = elements // others
         if room < grid.shape[axis]:
             # Whole vectors, and whole cache lines where there is room.
-            grid.tile[axis] = max(grid.tile[axis], room & ~63 if room >= 64 else room & ~15 if room >= 16 else room)
+            grid.tile[axis] = max(
+                grid.tile[axis], room & ~63 if room >= 64 else room & ~15 if room >= 16 else room
+            )
             return
         grid.tile[axis] = grid.shape[axis]
 

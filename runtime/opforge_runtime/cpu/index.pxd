@@ -14,6 +14,8 @@ cdef struct Index:
     # The FOUND flags of all that was resolved.
     int64_t found
 
-cdef int resolve_range(Index* index, int64_t* rows, Py_ssize_t start, Py_ssize_t n, char* spare) noexcept nogil
+cdef int resolve_range(
+    Index* index, int64_t* rows, Py_ssize_t start, Py_ssize_t n, char* spare
+) noexcept nogil
 cdef int64_t* resolve_all(Index* index) except NULL
 cdef Py_ssize_t first_invalid(Index* index) except -2

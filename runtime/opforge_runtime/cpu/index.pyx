@@ -1,6 +1,6 @@
 """Turns indices of any dtype and layout into checked rows.
 
-Kernels use only these copies, so an index array that another thread changes cannot lead them astray.
+Kernels use only these copies, so another thread that changes the indices cannot lead them astray.
 """
 
 from libc.string cimport memset
@@ -19,8 +19,10 @@ cdef enum:
     BLOCK = 2048
 
 
-cdef int resolve_range(Index* index, int64_t* rows, Py_ssize_t start, Py_ssize_t n, char* spare) noexcept nogil:
-    """Resolves `n` indices from the `start`th, and returns their flags. `spare` has room for them."""
+cdef int resolve_range(
+    Index* index, int64_t* rows, Py_ssize_t start, Py_ssize_t n, char* spare
+) noexcept nogil:
+    """Resolves `n` indices from the `start`th, and returns their flags. `spare` fits them."""
     cdef const View* view = index.view
     cdef Py_ssize_t size = view.dtype.size
     cdef const char* source = view.data + start * size
@@ -30,7 +32,9 @@ cdef int resolve_range(Index* index, int64_t* rows, Py_ssize_t start, Py_ssize_t
         if view.swapped:
             swap_bytes(spare, n, view.dtype)
         source = spare
-    cdef int found = row_loops.resolve(rows, source, n, size, view.dtype.kind == SIGNED, &index.bounds)
+    cdef int found = row_loops.resolve(
+        rows, source, n, size, view.dtype.kind == SIGNED, &index.bounds
+    )
     while found:
         before = load(&index.found)
         if before & found == found or replace(&index.found, before, before | found):
@@ -44,7 +48,9 @@ cdef struct Job:
     Py_ssize_t n
 
 
-cdef void resolve_blocks(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+cdef void resolve_blocks(
+    void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch
+) noexcept nogil:
     cdef const Job* job = <const Job*>context
     cdef Py_ssize_t block, first
     for block in range(start, stop):
@@ -77,7 +83,9 @@ cdef Py_ssize_t first_invalid(Index* index) except -2:
     cdef Py_ssize_t flat = 0, start = 0, step = BLOCK, n = elements(&distinct)
     cdef int64_t* rows = <int64_t*>borrow(2 * BLOCK, sizeof(int64_t))
     while start < n:
-        if not resolve_range(&once, rows, start, min(step, n - start), <char*>(rows + BLOCK)) & FOUND_INVALID:
+        if not resolve_range(
+            &once, rows, start, min(step, n - start), <char*>(rows + BLOCK)
+        ) & FOUND_INVALID:
             start += step
         elif step == 1:
             break

@@ -73,8 +73,8 @@ cdef struct RowLoops:
         int64_t* rows, const char* index, Py_ssize_t n, Py_ssize_t size, bint has_sign,
         const Bounds* bounds,
     ) noexcept nogil
-    # Lists the positions, of up to 2048 from `first`, whose rows' stripes of `1 << shift` are in the
-    # mask, modulo 64, and those rows. Returns their number.
+    # Lists the positions, of up to 2048 from `first`, whose rows' stripes of `1 << shift` are in
+    # the mask, modulo 64, and those rows. Returns their number.
     Py_ssize_t (*select)(
         int64_t* positions, int64_t* chosen, const int64_t* rows, Py_ssize_t first, Py_ssize_t n,
         uint64_t stripes, int shift,
@@ -85,7 +85,9 @@ cdef struct RowLoops:
     # Reverses each run of `unit` bytes.
     void (*swap)(char* data, Py_ssize_t nbytes, Py_ssize_t unit) noexcept nogil
     # Sums out the middle axis of `outer` by `count` by `inner` values, in place.
-    void (*fold)(double* values, Py_ssize_t outer, Py_ssize_t count, Py_ssize_t inner) noexcept nogil
+    void (*fold)(
+        double* values, Py_ssize_t outer, Py_ssize_t count, Py_ssize_t inner
+    ) noexcept nogil
 
 cdef struct TileLoops:
     void (*plane)(const Plane* job) noexcept nogil

@@ -68,7 +68,9 @@ cdef void choose_access(Walk* walk, Py_ssize_t widest) noexcept nogil:
         steps = tiled and grid.strides[k][row_axis]
         if not grid.strides[k][last] and k < map.inputs == 2 and map.outputs and walk.uniform < 0:
             walk.uniform = k
-        elif grid.strides[k][last] != grid.sizes[k] or not (steps or grid.tile[last] >= 4 * LONG_ROW):
+        elif grid.strides[k][last] != grid.sizes[k] or not (
+            steps or grid.tile[last] >= 4 * LONG_ROW
+        ):
             # A row that repeats is copied only once, so it must be longer to be worth a call.
             continue
         walk.access[k] = ROWS
@@ -76,7 +78,9 @@ cdef void choose_access(Walk* walk, Py_ssize_t widest) noexcept nogil:
             walk.row_axis = row_axis
 
 
-cdef char* pack(const Walk* walk, int k, const Cursor* tile, Held* held, char* scratch) noexcept nogil:
+cdef char* pack(
+    const Walk* walk, int k, const Cursor* tile, Held* held, char* scratch
+) noexcept nogil:
     """Brings an input's share of a tile into its buffer, in the loop's dtype."""
     cdef const Grid* grid = &walk.grid
     cdef const Operand* operand = &walk.map.operands[k]
@@ -117,7 +121,10 @@ cdef bint run_tile(const Walk* walk, const Cursor* tile, Held* held, char* scrat
     for k in range(grid.operands):
         data[k], steps[k] = tile.data[k], columns * map.operands[k].dtype.size
         if walk.access[k] == BUFFERED or (k == walk.uniform != uniform):
-            data[k] = pack(walk, k, tile, held, scratch) if k < map.inputs else scratch + k * walk.buffer_size
+            data[k] = (
+                pack(walk, k, tile, held, scratch)
+                if k < map.inputs else scratch + k * walk.buffer_size
+            )
         elif walk.access[k] == ROWS and rows > 1:
             steps[k] = grid.strides[k][walk.row_axis]
     for row in range(rows):
@@ -157,7 +164,10 @@ cdef void map_tiles(void* context, Py_ssize_t start, Py_ssize_t stop, char* scra
             if walk.access[k] != BUFFERED or not grid.data[k]:
                 continue
             dense_strides(dense, tile.extent, grid.ndim, grid.sizes[k])
-            copy_block(tile.data[k], grid.strides[k], buffer, dense, tile.extent, grid.ndim, grid.sizes[k], job.stream)
+            copy_block(
+                tile.data[k], grid.strides[k], buffer, dense, tile.extent, grid.ndim, grid.sizes[k],
+                job.stream,
+            )
         start += 1
         if start == stop:
             return
@@ -185,7 +195,9 @@ cdef struct Flat:
     char* data[MAX_OPERANDS]
 
 
-cdef inline Py_ssize_t point(const Flat* job, char** data, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+cdef inline Py_ssize_t point(
+    const Flat* job, char** data, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
     """Points at some blocks, and returns their elements. The last block has the remainder too."""
     cdef int k
     for k in range(job.operands):
@@ -204,7 +216,9 @@ cdef void map_runs(void* context, Py_ssize_t start, Py_ssize_t stop, char* scrat
         start += RUN_BLOCKS
 
 
-cdef void map_far_runs(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+cdef void map_far_runs(
+    void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch
+) noexcept nogil:
     """For operands in main memory, which gives a fifth more when it is read in more places at once.
 
     So two halves take turns, in steps short enough that reading never pauses for the writing.
@@ -242,7 +256,10 @@ cdef bint is_flat(Flat* job, const Map* map) noexcept:
         if not is_raw(map, k) or not view.contiguous:
             return False
         if elements(view) != job.n:
-            if elements(view) != 1 or job.n < BLOCK or map.inputs != 2 or not map.outputs or job.uniform >= 0:
+            if (
+                elements(view) != 1 or job.n < BLOCK or map.inputs != 2 or not map.outputs
+                or job.uniform >= 0
+            ):
                 return False
             job.uniform, job.steps[k] = k, 0
     return True

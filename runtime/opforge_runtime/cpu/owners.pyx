@@ -71,21 +71,27 @@ cdef inline Py_ssize_t long_row_size(const Job* job) noexcept nogil:
     return sizeof(LongRow) + job.additions.lanes * job.loops.total_size
 
 
-cdef Py_ssize_t pick(const Job* job, Scratch* scratch, uint64_t stripes, Py_ssize_t first) noexcept nogil:
+cdef Py_ssize_t pick(
+    const Job* job, Scratch* scratch, uint64_t stripes, Py_ssize_t first
+) noexcept nogil:
     """Lists the entries, of the next few positions, whose rows lie in `stripes`."""
     cdef Py_ssize_t n = min(ENTRIES, job.n - first)
     cdef const int64_t* rows = job.rows + first
     if not job.rows:
         resolve_range(job.index, scratch.resolved, first, n, <char*>scratch.spare)
         rows = scratch.resolved
-    cdef Py_ssize_t kept = row_loops.select(scratch.rows, scratch.targets, rows, first, n, stripes, job.shift)
+    cdef Py_ssize_t kept = row_loops.select(
+        scratch.rows, scratch.targets, rows, first, n, stripes, job.shift
+    )
     if job.bags:
         find_bags(job.bags, scratch.spare, first, n)
         relabel(job.bags, &scratch.spare[0] - first, scratch.rows, scratch.weights, kept)
     return kept
 
 
-cdef LongRow* end_block(Job* job, uint16_t* counts, Py_ssize_t row, LongRow* long_rows) noexcept nogil:
+cdef LongRow* end_block(
+    Job* job, uint16_t* counts, Py_ssize_t row, LongRow* long_rows
+) noexcept nogil:
     """Moves a row's sums on to its totals. Returns the owner's list of long rows."""
     cdef Py_ssize_t lanes = job.additions.lanes, size = long_row_size(job)
     cdef char* sums = job.additions.sums + row * lanes * job.loops.compute_size
@@ -106,7 +112,8 @@ cdef void sum_owned(Job* job, int owner, Scratch* scratch) noexcept nogil:
     cdef const SumLoops* loops = job.loops
     cdef Additions additions = job.additions
     cdef Py_ssize_t stripe, row, rows, block, entry, n, lanes = additions.lanes
-    cdef Py_ssize_t stripe_count = divide_up(job.height, 1 << job.shift), size = lanes * loops.compute_size
+    cdef Py_ssize_t stripe_count = divide_up(job.height, 1 << job.shift)
+    cdef Py_ssize_t size = lanes * loops.compute_size
     cdef uint64_t stripes = 0
     cdef LongRow* long_rows = NULL
     # Counts change with every entry, so each owner has its own, far from the others'.
@@ -133,36 +140,48 @@ cdef void sum_owned(Job* job, int owner, Scratch* scratch) noexcept nogil:
         if stripes >> (stripe & 63) & 1:
             row = stripe << job.shift
             rows = min(1 << job.shift, job.height - row)
-            loops.narrow(job.out + row * lanes * loops.lane_size, additions.sums + row * size, rows * lanes)
+            loops.narrow(
+                job.out + row * lanes * loops.lane_size, additions.sums + row * size, rows * lanes
+            )
     while long_rows:
         end_block(job, additions.counts, long_rows.row, NULL)
-        loops.finish(job.out + long_rows.row * lanes * loops.lane_size, <char*>(long_rows + 1), lanes)
+        loops.finish(
+            job.out + long_rows.row * lanes * loops.lane_size, <char*>(long_rows + 1), lanes
+        )
         long_rows = long_rows.next
 
 
-cdef void sum_owners(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+cdef void sum_owners(
+    void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch
+) noexcept nogil:
     cdef Py_ssize_t owner
     for owner in range(start, stop):
         sum_owned(<Job*>context, owner, <Scratch*>scratch)
 
 
 cdef bint suits_owners(const View* out, const View* source, int axis, Py_ssize_t n) noexcept:
-    """Whether `n` slices go this way into `out`, which is not empty. The bits do not depend on it."""
+    """Whether `n` slices go this way into `out`, which is not empty. The bits are the same."""
     cdef const SumLoops* loops = out.dtype.sums
     cdef Slices slices
     split(&slices, out, source, axis, False)
     if not out.contiguous or source.swapped or slices.columns.source != out.dtype.size:
         return False
-    cdef Py_ssize_t size = slices.columns.size * out.dtype.size // loops.lane_size * loops.compute_size
+    cdef Py_ssize_t size = (
+        slices.columns.size * out.dtype.size // loops.lane_size * loops.compute_size
+    )
     # Unrounded sums may take only a few times the memory that the indices do.
-    if loops.compute_size != loops.lane_size and <double>out.shape[axis] * size > max(FAR, 32.0 * n):
+    if (
+        loops.compute_size != loops.lane_size
+        and <double>out.shape[axis] * size > max(FAR, 32.0 * n)
+    ):
         return False
     plain = count(&slices.batch) == 1 and slices.positions.ndim <= 1
     return plain and size <= WIDEST_ROW and out.shape[axis] <= SPARSEST * <double>n
 
 
 cdef int sum_by_owner(
-    const View* out, const View* source, int axis, Index* index, const int64_t* rows, const Bags* bags,
+    const View* out, const View* source, int axis, Index* index, const int64_t* rows,
+    const Bags* bags,
     bint zeroed,
 ) except -1:
     """Fills `out`. Without `rows`, it leaves `index.found` to be looked at."""
@@ -170,14 +189,18 @@ cdef int sum_by_owner(
     cdef Job job
     memset(&job, 0, sizeof(job))
     split(&slices, out, source, axis, False)
-    job.loops, job.index, job.rows, job.n, job.bags = out.dtype.sums, index, rows, elements(index.view), bags
+    job.loops, job.index, job.rows, job.n, job.bags = (
+        out.dtype.sums, index, rows, elements(index.view), bags
+    )
     job.out, job.height = out.data, out.shape[axis]
     job.additions.source, job.additions.stride = source.data, innermost(&slices.positions).source
     job.additions.lanes = slices.columns.size * out.dtype.size // job.loops.lane_size
     cdef Py_ssize_t size = job.additions.lanes * job.loops.compute_size
     cdef double cost = (<double>job.n + job.height) * size + 32.0 * job.n
     cdef int threads = threads_for(cost)
-    job.shift = bit_length(max(LEAST_STRIPE // size, min(STRIPE // size, job.height // (4 * threads)))) - 1
+    job.shift = bit_length(
+        max(LEAST_STRIPE // size, min(STRIPE // size, job.height // (4 * threads)))
+    ) - 1
     job.owners = min(threads, 64, divide_up(job.height, 1 << job.shift))
     if (job.n + job.height) * size >= FAR:
         job.additions.ahead = min(32, 1 + 4096 // size)
@@ -185,11 +208,15 @@ cdef int sum_by_owner(
     job.zeroed = zeroed and not rounds
     try:
         job.additions.sums = <char*>borrow(job.height, size) if rounds else out.data
-        job.additions.counts = <uint16_t*>borrow(job.height + COUNTS_GAP, job.owners * sizeof(uint16_t))
+        job.additions.counts = <uint16_t*>borrow(
+            job.height + COUNTS_GAP, job.owners * sizeof(uint16_t)
+        )
         if job.n > SUM_BLOCK:
             job.places = <int64_t*>borrow(job.height, sizeof(int64_t))
             # If another thread changes the indices meanwhile, every owner may find them its own.
-            job.long_rows = <char*>borrow(min(job.height, job.n // SUM_BLOCK * job.owners), long_row_size(&job))
+            job.long_rows = <char*>borrow(
+                min(job.height, job.n // SUM_BLOCK * job.owners), long_row_size(&job)
+            )
         return run(sum_owners, &job, job.owners, cost)
     finally:
         give_back(job.additions.sums if rounds else NULL)

@@ -17,7 +17,9 @@ cdef struct Partition:
     # For each part: where each bucket's run starts, and where the last one ends.
     Py_ssize_t* starts
 
-cdef int partition(Partition* dealt, const int64_t* rows, Py_ssize_t n, Py_ssize_t height, int shift) except -1
+cdef int partition(
+    Partition* dealt, const int64_t* rows, Py_ssize_t n, Py_ssize_t height, int shift
+) except -1
 cdef void free_partition(Partition* dealt) noexcept
 
 

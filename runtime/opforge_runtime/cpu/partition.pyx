@@ -42,8 +42,10 @@ cdef void deal(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) 
             job.dealt.words[place] = row << job.dealt.position_bits | position
 
 
-cdef int partition(Partition* dealt, const int64_t* rows, Py_ssize_t n, Py_ssize_t height, int shift) except -1:
-    """Deals `n` positions, whose `rows` lie below `height`. A count for each bucket fits the scratch."""
+cdef int partition(
+    Partition* dealt, const int64_t* rows, Py_ssize_t n, Py_ssize_t height, int shift
+) except -1:
+    """Deals `n` positions, whose `rows` lie below `height`. The scratch must fit the counts."""
     cdef Job job
     dealt.position_bits, dealt.shift = bit_length(n), shift
     dealt.buckets = (max(height - 1, 0) >> shift) + 1

@@ -1,7 +1,7 @@
 """Sums segments of rows, so that each row of the result is written once, by one thread.
 
-A column of a segment is added in order, in blocks of SUM_BLOCK entries. That alone decides the bits,
-so the work may be cut by rows and by columns in any way.
+A column of a segment is added in order, in blocks of SUM_BLOCK entries. That alone decides the
+bits, so the work may be cut by rows and by columns in any way.
 """
 
 from libc.stdint cimport int64_t
@@ -16,6 +16,7 @@ from opforge_runtime.cpu.copy cimport copy_2d, copy_bytes, swap_bytes, zero_byte
 from opforge_runtime.cpu.index cimport ROWS_PADDING
 from opforge_runtime.cpu.kernels cimport FAR, STREAM, Fetch, RowLoops, load_loops
 from opforge_runtime.cpu.slices cimport Slices, split
+from opforge_runtime.cpu.strips cimport in_strips
 
 cdef const RowLoops* row_loops = <const RowLoops*>load_loops("rows")
 
@@ -86,7 +87,9 @@ cdef (Py_ssize_t, Py_ssize_t) boundary(const Job* job, Py_ssize_t piece) noexcep
             low = middle + 1
         else:
             high = middle
-    cdef Py_ssize_t row = max(work - first_entry(groups, low), target(groups, low - 1) + 1 if low else 0)
+    cdef Py_ssize_t row = max(
+        work - first_entry(groups, low), target(groups, low - 1) + 1 if low else 0
+    )
     return low, min(row, target(groups, low) if low < groups.count else job.height)
 
 
@@ -113,7 +116,8 @@ cdef void store_row(const Strip* strip, Py_ssize_t row, const char* values) noex
         copy_bytes(strip.out + row * job.slices.table_row, values, strip.nbytes, True)
         return
     copy_2d(
-        strip.out + row * job.slices.table_row, 0, job.slices.columns.out, values, 0, job.dtype.size,
+        strip.out + row * job.slices.table_row, 0, job.slices.columns.out, values, 0,
+        job.dtype.size,
         1, strip.columns, job.dtype.size,
     )
 
@@ -133,8 +137,10 @@ cdef void add_up(
     segments.ahead = min(ROWS_PADDING, 1 + AHEAD // strip.nbytes) if job.far else 0
     if job.staged_in:
         fetch = Fetch(
-            strip.scratch, strip.nbytes, size, strip.source, job.source_row, job.slices.columns.source,
-            job.groups.rows + first, ends[n - 1] - first, strip.columns, size, False, False, False, 0,
+            strip.scratch, strip.nbytes, size, strip.source, job.source_row,
+            job.slices.columns.source,
+            job.groups.rows + first, ends[n - 1] - first, strip.columns, size, False, False, False,
+            0,
         )
         row_loops.fetch(&fetch)
         if job.swapped:
@@ -229,7 +235,9 @@ cdef void sum_items(void* context, Py_ssize_t start, Py_ssize_t stop, char* scra
     cdef Strip strip
     strip.job, strip.scratch = job, scratch
     for item in range(start, stop):
-        column, base = item // job.pieces % strips * job.strip, locate(&job.slices.batch, item // job.pieces // strips)
+        column, base = item // job.pieces % strips * job.strip, locate(
+            &job.slices.batch, item // job.pieces // strips
+        )
         strip.source = job.source + base.source + column * columns.source
         strip.out = job.out + base.out + column * columns.out
         strip.columns = min(job.strip, columns.size - column)
@@ -252,6 +260,13 @@ cdef Py_ssize_t longest_segment(const Groups* groups) noexcept nogil:
     return longest
 
 
+cdef struct Request:
+    int axis
+    Groups* groups
+    bint mean
+    bint zeroed
+
+
 cdef int sum_segments(
     const View* out, const View* source, int axis, Groups* groups, bint mean, bint zeroed
 ) except -1:
@@ -259,6 +274,15 @@ cdef int sum_segments(
 
     An entry is a flat position in the axes of `source` that stand for `axis`.
     """
+    cdef Request request
+    request.axis, request.groups, request.mean, request.zeroed = axis, groups, mean, zeroed
+    return in_strips(sum_columns, &request, out, source, axis, groups.entries)
+
+
+cdef int sum_columns(const View* out, const View* source, void* context) except -1:
+    cdef const Request* request = <const Request*>context
+    cdef Groups* groups = request.groups
+    cdef int axis = request.axis
     cdef Job job
     cdef Py_ssize_t entry, size = out.dtype.size
     if not elements(out):
@@ -266,7 +290,9 @@ cdef int sum_segments(
     split(&job.slices, out, source, axis, False)
     cdef Axis columns = job.slices.columns
     job.groups, job.dtype, job.height = groups[0], out.dtype, out.shape[axis]
-    job.source, job.out, job.swapped, job.mean, job.zeroed = source.data, out.data, source.swapped, mean, zeroed
+    job.source, job.out, job.swapped, job.mean, job.zeroed = (
+        source.data, out.data, source.swapped, request.mean, request.zeroed
+    )
     job.source_row = innermost(&job.slices.positions).source
     if job.slices.positions.ndim > 1:
         job.source_row = 1
@@ -286,5 +312,7 @@ cdef int sum_segments(
         job.pieces = max(1, <Py_ssize_t>min(work, cost / (64 << 10), 16 * threads) // batches)
         # Only its columns let threads share a segment that is most of the work.
         if batches < threads and longest_segment(groups) * threads > work:
-            job.strip = min(job.strip, max(divide_up(columns.size, threads) + 63 & ~63, 256 // size))
+            job.strip = min(
+                job.strip, max(divide_up(columns.size, threads) + 63 & ~63, 256 // size)
+            )
     return run(sum_items, &job, batches * divide_up(columns.size, job.strip) * job.pieces, cost)

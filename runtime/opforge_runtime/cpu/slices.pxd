@@ -38,4 +38,7 @@ cdef inline void split(
     for own in range(inner.ndim):
         push(&slices.batch, inner.at[own])
     for other in range(axis, axis + rank):
-        push(&slices.positions, Axis(listed.shape[other], listed.strides[other], listed.strides[other]))
+        push(
+            &slices.positions,
+            Axis(listed.shape[other], listed.strides[other], listed.strides[other]),
+        )

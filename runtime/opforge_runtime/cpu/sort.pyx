@@ -1,4 +1,4 @@
-"""Sorts positions by their row: into buckets, and then each bucket by radix, within one core's cache."""
+"""Sorts positions by their row: into buckets, then each by radix within one core's cache."""
 
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
@@ -7,7 +7,9 @@ from opforge_runtime.core.memory cimport borrow, give_back
 from opforge_runtime.core.pool cimport SCRATCH, run
 from opforge_runtime.cpu.bags cimport find_bags, relabel
 from opforge_runtime.cpu.index cimport ROWS_PADDING
-from opforge_runtime.cpu.partition cimport Partition, bit_length, free_partition, partition, starts_of
+from opforge_runtime.cpu.partition cimport (
+    Partition, bit_length, free_partition, partition, starts_of,
+)
 
 cdef enum:
     # A bucket has about 2^12 positions.
@@ -42,7 +44,9 @@ cdef void insertion_sort(uint64_t* words, Py_ssize_t n, int low) noexcept nogil:
         words[place] = word
 
 
-cdef void sort_words(uint64_t* words, uint64_t* spare, Py_ssize_t n, int low, Py_ssize_t* places) noexcept nogil:
+cdef void sort_words(
+    uint64_t* words, uint64_t* spare, Py_ssize_t n, int low, Py_ssize_t* places
+) noexcept nogil:
     """A stable sort by the bits from `low` up."""
     cdef Py_ssize_t i, place
     cdef uint64_t word, digit, differences = 0
@@ -79,7 +83,9 @@ cdef inline int64_t key_of(const Job* job, Py_ssize_t bucket, uint64_t word) noe
     return bucket << job.dealt.shift | word >> job.dealt.position_bits
 
 
-cdef void sort_buckets(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+cdef void sort_buckets(
+    void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch
+) noexcept nogil:
     """Leaves each bucket's words sorted in `groups.rows`, and counts its segments."""
     cdef Job job = (<Job*>context)[0]
     cdef const Py_ssize_t* starts
@@ -96,7 +102,9 @@ cdef void sort_buckets(void* context, Py_ssize_t start, Py_ssize_t stop, char* s
         words = <uint64_t*>job.groups.rows + first
         for part in range(job.dealt.parts):
             starts = starts_of(&job.dealt, part) + bucket
-            memcpy(words + n, job.dealt.words + starts[0], (starts[1] - starts[0]) * sizeof(uint64_t))
+            memcpy(
+                words + n, job.dealt.words + starts[0], (starts[1] - starts[0]) * sizeof(uint64_t)
+            )
             n += starts[1] - starts[0]
         spare = <uint64_t*>scratch + (1 << MOST_DIGIT_BITS)
         if <char*>(spare + n) > scratch + SCRATCH:
@@ -115,7 +123,9 @@ cdef void sort_buckets(void* context, Py_ssize_t start, Py_ssize_t stop, char* s
         job.shares[bucket + 1] = Share(first + n, segments)
 
 
-cdef void find_segments(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+cdef void find_segments(
+    void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch
+) noexcept nogil:
     """Splits the sorted words into positions, and the ends and targets of their runs."""
     cdef Job job = (<Job*>context)[0]
     cdef Groups* groups = &job.groups
@@ -134,7 +144,9 @@ cdef void find_segments(void* context, Py_ssize_t start, Py_ssize_t stop, char* 
             relabel(job.bags, job.bag_of, groups.rows + first, groups.weights + first, last - first)
 
 
-cdef void label_positions(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+cdef void label_positions(
+    void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch
+) noexcept nogil:
     cdef const Job* job = <const Job*>context
     find_bags(job.bags, job.bag_of, 0, job.n)
 
@@ -150,7 +162,9 @@ cdef int group_by_row(Groups* groups, Py_ssize_t n, Py_ssize_t height, const Bag
     memset(&job, 0, sizeof(job))
     job.bags, job.keys, job.n, groups.rows = bags, groups.rows, n, NULL
     try:
-        partition(&job.dealt, job.keys, n, height, max(bit_length(max(height - 1, 0)) - bucket_bits, 0))
+        partition(
+            &job.dealt, job.keys, n, height, max(bit_length(max(height - 1, 0)) - bucket_bits, 0)
+        )
         job.shares = <Share*>borrow(job.dealt.buckets + 1, sizeof(Share))
         groups.rows = <int64_t*>borrow(n + ROWS_PADDING, sizeof(int64_t))
         groups.ends = <int64_t*>borrow(n, sizeof(int64_t))
@@ -164,7 +178,9 @@ cdef int group_by_row(Groups* groups, Py_ssize_t n, Py_ssize_t height, const Bag
         run(sort_buckets, &job, job.dealt.buckets, 64.0 * n)
         for bucket in range(job.dealt.buckets):
             job.shares[bucket + 1].segment += job.shares[bucket].segment
-        groups.entries, groups.count = job.shares[job.dealt.buckets].entry, job.shares[job.dealt.buckets].segment
+        groups.entries, groups.count = (
+            job.shares[job.dealt.buckets].entry, job.shares[job.dealt.buckets].segment
+        )
         run(find_segments, &job, job.dealt.buckets, 64.0 * n)
         memset(groups.rows + groups.entries, 0, ROWS_PADDING * sizeof(int64_t))
     finally:

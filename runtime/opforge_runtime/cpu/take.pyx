@@ -8,6 +8,7 @@ from opforge_runtime.cpu.copy cimport copy
 from opforge_runtime.cpu.index cimport first_invalid, resolve_all, resolve_range
 from opforge_runtime.cpu.kernels cimport *
 from opforge_runtime.cpu.slices cimport Slices, split
+from opforge_runtime.cpu.strips cimport in_strips
 
 cdef const RowLoops* row_loops = <const RowLoops*>load_loops("rows")
 
@@ -34,7 +35,9 @@ cdef struct Job:
     Py_ssize_t span
 
 
-cdef void take_pieces(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+cdef void take_pieces(
+    void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch
+) noexcept nogil:
     cdef const Job* job = <const Job*>context
     cdef Py_ssize_t blocks = divide_up(job.positions, job.position_step)
     cdef Py_ssize_t strips = divide_up(job.repeats.size, job.repeat_step)
@@ -71,7 +74,9 @@ cdef void take_pieces(void* context, Py_ssize_t start, Py_ssize_t stop, char* sc
             position += fetch.count
 
 
-cdef int take_rows(const View* out, const View* table, int axis, Index* index, const int64_t* rows) except -1:
+cdef int take_rows(
+    const View* out, const View* table, int axis, Index* index, const int64_t* rows
+) except -1:
     """Takes `rows`, which came from `index` unless that is NULL; or, without them, `index`."""
     cdef Py_ssize_t size = out.dtype.size
     cdef Py_ssize_t nbytes = elements(out) * size
@@ -88,14 +93,18 @@ cdef int take_rows(const View* out, const View* table, int axis, Index* index, c
         job.position_step = min(job.positions, PIECE if rows else MOST_POSITIONS)
         if job.position_step * job.nbytes > PIECE:
             job.position_step = max(1, PIECE // job.nbytes)
-        job.repeat_step = 1 if job.repeats.size == 1 else max(1, PIECE // (job.position_step * job.nbytes))
+        job.repeat_step = 1 if job.repeats.size == 1 else max(
+            1, PIECE // (job.position_step * job.nbytes)
+        )
     else:
         # Strided rows are copied one column at a time, in blocks that stay in the cache.
         job.nbytes, job.repeats = size, columns
         job.position_step, job.repeat_step = 128, max(16, 128 // size)
     cdef double span = <double>table.shape[axis] * magnitude(job.slices.table_row)
     job.far = span >= FAR
-    job.span = <Py_ssize_t>span if span <= 64 * job.position_step and span * job.repeats.size >= FAR else 0
+    job.span = (
+        <Py_ssize_t>span if span <= 64 * job.position_step and span * job.repeats.size >= FAR else 0
+    )
     job.stream = nbytes + min(nbytes, elements(table) * <double>size) >= STREAM
     run(
         take_pieces,
@@ -113,9 +122,22 @@ cdef int take_rows(const View* out, const View* table, int axis, Index* index, c
     return 0
 
 
-cdef int take(const View* out, const View* table, int axis, Index* index, bint check_first) except -1:
+cdef struct Resolved:
+    int axis
+    Index* index
+    int64_t* rows
+
+
+cdef int take_resolved(const View* out, const View* table, void* context) except -1:
+    cdef Resolved* resolved = <Resolved*>context
+    return take_rows(out, table, resolved.axis, resolved.index, resolved.rows)
+
+
+cdef int take(
+    const View* out, const View* table, int axis, Index* index, bint check_first
+) except -1:
     """Leaves `index.found` to be looked at. With `check_first`, an invalid index writes nothing."""
-    cdef int64_t* rows
+    cdef Resolved resolved
     cdef int outer
     if not elements(out):
         first_invalid(index)
@@ -125,8 +147,10 @@ cdef int take(const View* out, const View* table, int axis, Index* index, bint c
         check_first |= table.shape[outer] > 1
     if not check_first and table.contiguous:
         return take_rows(out, table, axis, index, NULL)
-    rows = resolve_all(index)
+    resolved.axis, resolved.index, resolved.rows = axis, index, resolve_all(index)
     try:
-        return 0 if index.found & FOUND_INVALID else take_rows(out, table, axis, index, rows)
+        if not index.found & FOUND_INVALID:
+            in_strips(take_resolved, &resolved, out, table, axis, elements(index.view))
     finally:
-        give_back(rows)
+        give_back(resolved.rows)
+    return 0

@@ -67,7 +67,10 @@ cdef bint suits_totals(Py_ssize_t height, Py_ssize_t width, Py_ssize_t size, Py_
         return False
     if height <= FEW_ROWS:
         return cells <= HALF // 16 and n >= max(cells, 64 * height) or width * size <= NARROW_ROW
-    return width * size <= NARROW_ROW and height <= 8.0 * n and cells <= min(MOST_CELLS, max(HALF // 16, 4.0 * n))
+    return (
+        width * size <= NARROW_ROW and height <= 8.0 * n
+        and cells <= min(MOST_CELLS, max(HALF // 16, 4.0 * n))
+    )
 
 
 cdef inline Py_ssize_t padded(Py_ssize_t nbytes) noexcept nogil:
@@ -98,7 +101,10 @@ cdef void add_range(
         else:
             resolve_range(job.index, resolved, start, n, spare)
         if staged:
-            copy_2d(spare, nbytes, size, source + place.source, stride, columns.source, n, columns.size, size)
+            copy_2d(
+                spare, nbytes, size, source + place.source, stride, columns.source, n, columns.size,
+                size,
+            )
             if job.swapped:
                 swap_bytes(spare, n * columns.size, job.dtype)
             job.scatter(totals, spare, nbytes, rows, n, job.lanes)
@@ -123,7 +129,9 @@ cdef void finish(
         copy_block(out, strides, spare, dense, shape, 3, size)
 
 
-cdef void sum_small_tables(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+cdef void sum_small_tables(
+    void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch
+) noexcept nogil:
     cdef const Job* job = <const Job*>context
     cdef Py_ssize_t table_size = job.height * job.row_size
     cdef Py_ssize_t item, first, repeat, n, steps = divide_up(job.repeats.size, job.repeat_step)
@@ -140,7 +148,9 @@ cdef void sum_small_tables(void* context, Py_ssize_t start, Py_ssize_t stop, cha
                 job.source + base.source + (first + repeat) * job.repeats.source,
                 0, job.positions, scratch + HALF,
             )
-        finish(job, job.out + base.out + first * job.repeats.out, totals, n, job.height, scratch + HALF)
+        finish(
+            job, job.out + base.out + first * job.repeats.out, totals, n, job.height, scratch + HALF
+        )
 
 
 cdef inline char* totals_of(const Job* job, Py_ssize_t item) noexcept nogil:
@@ -160,18 +170,27 @@ cdef void sum_parts(void* context, Py_ssize_t start, Py_ssize_t stop, char* scra
         )
 
 
-cdef void merge_parts(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+cdef void merge_parts(
+    void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch
+) noexcept nogil:
     cdef const Job* job = <const Job*>context
     cdef Py_ssize_t step = max(1, BLOCK // job.row_size)
     cdef Py_ssize_t item, batch, row, rows, part, blocks = divide_up(job.height, step)
     cdef char* totals
     for item in range(start, stop):
         batch, row = item // blocks, item % blocks * step
-        rows, totals = min(step, job.height - row), totals_of(job, batch * job.parts) + row * job.row_size
+        rows, totals = (
+            min(step, job.height - row), totals_of(job, batch * job.parts) + row * job.row_size
+        )
         for part in range(1, job.parts):
-            job.dtype.sums.merge(totals, totals_of(job, batch * job.parts + part) + row * job.row_size, rows * job.lanes)
+            job.dtype.sums.merge(
+                totals, totals_of(job, batch * job.parts + part) + row * job.row_size,
+                rows * job.lanes,
+            )
         finish(
-            job, job.out + locate(&job.slices.batch, job.first_batch + batch).out + row * job.slices.table_row,
+            job, job.out + locate(
+                &job.slices.batch, job.first_batch + batch
+            ).out + row * job.slices.table_row,
             totals, 1, rows, scratch,
         )
 
@@ -190,7 +209,9 @@ cdef bint fits_one_block(const Job* job, Py_ssize_t uses) except -1:
     return most <= SUM_BLOCK
 
 
-cdef int scatter_to_totals(const View* out, const View* source, int axis, Index* index, const int64_t* rows) except -1:
+cdef int scatter_to_totals(
+    const View* out, const View* source, int axis, Index* index, const int64_t* rows
+) except -1:
     """Fills `out` with zeros, plus each slice of `source` at its row along `axis`.
 
     Without `rows`, it leaves `index.found` to be looked at.
@@ -200,7 +221,9 @@ cdef int scatter_to_totals(const View* out, const View* source, int axis, Index*
     if not elements(out):
         return 0
     split(&job.slices, out, source, axis, False)
-    job.dtype, job.source, job.out, job.rows, job.swapped = out.dtype, source.data, out.data, rows, source.swapped
+    job.dtype, job.source, job.out, job.rows, job.swapped = (
+        out.dtype, source.data, out.data, rows, source.swapped
+    )
     job.index, job.positions, job.height = index, count(&job.slices.positions), out.shape[axis]
     job.lanes = job.slices.columns.size * out.dtype.size // loops.lane_size
     job.row_size, job.repeats = job.lanes * loops.total_size, Axis(1, 0, 0)
@@ -209,18 +232,23 @@ cdef int scatter_to_totals(const View* out, const View* source, int axis, Index*
     # Powers of two divide evenly among most thread counts.
     while (
         2 * job.parts * product(out.shape, axis) <= MOST_PARTS
-        and 2 * job.parts * max(4096, 4 * job.height * product(out.shape + axis + 1, out.ndim - axis - 1)) <= job.positions
+        and 2 * job.parts * max(
+            4096, 4 * job.height * product(out.shape + axis + 1, out.ndim - axis - 1)
+        ) <= job.positions
     ):
         job.parts *= 2
     if job.parts == 1 and fits_one_block(&job, product(out.shape, axis)):
-        job.scatter, job.finish, job.row_size = loops.scatter_sums, loops.narrow, job.lanes * loops.compute_size
+        job.scatter, job.finish, job.row_size = (
+            loops.scatter_sums, loops.narrow, job.lanes * loops.compute_size
+        )
     cdef Py_ssize_t batches = count(&job.slices.batch), table_size = job.height * job.row_size
     cdef double merge_cost = <double>job.parts * table_size
     cdef double cost = job.positions * (24.0 + job.row_size) + merge_cost
     if job.parts == 1 and part_size(&job) <= HALF:
         job.repeats, job.repeat_step = pop(&job.slices.batch), max(1, <Py_ssize_t>(BLOCK / cost))
         return run(
-            sum_small_tables, &job, count(&job.slices.batch) * divide_up(job.repeats.size, job.repeat_step), batches * cost
+            sum_small_tables, &job,
+            count(&job.slices.batch) * divide_up(job.repeats.size, job.repeat_step), batches * cost,
         )
     cdef Py_ssize_t n, flight = min(batches, threads_for(batches * cost))
     job.totals = <char*>borrow(flight * job.parts, part_size(&job))
@@ -229,7 +257,10 @@ cdef int scatter_to_totals(const View* out, const View* source, int axis, Index*
         while job.first_batch < batches:
             n = min(flight, batches - job.first_batch)
             run(sum_parts, &job, n * job.parts, n * cost)
-            run(merge_parts, &job, n * divide_up(job.height, max(1, BLOCK // job.row_size)), n * merge_cost)
+            run(
+                merge_parts, &job, n * divide_up(job.height, max(1, BLOCK // job.row_size)),
+                n * merge_cost,
+            )
             job.first_batch += n
     finally:
         give_back(job.totals)

@@ -52,7 +52,9 @@ cdef Py_ssize_t fold_tile(const Job* job, const Cursor* tile, double* values) no
     return inner
 
 
-cdef void store_totals(const Job* job, Py_ssize_t target, const double* totals, char* spare) noexcept nogil:
+cdef void store_totals(
+    const Job* job, Py_ssize_t target, const double* totals, char* spare
+) noexcept nogil:
     cdef const Grid* grid = &job.walk.grid
     cdef int axis, out = job.walk.map.inputs
     cdef Py_ssize_t dense[MAX_DIMS]
@@ -63,7 +65,9 @@ cdef void store_totals(const Job* job, Py_ssize_t target, const double* totals, 
             tile.extent[axis] = 1
     cast(job.dtype.part.from_double, totals, spare, product(tile.extent, grid.ndim) * job.lanes)
     dense_strides(dense, tile.extent, grid.ndim, job.dtype.size)
-    copy_block(tile.data[out], grid.strides[out], spare, dense, tile.extent, grid.ndim, job.dtype.size)
+    copy_block(
+        tile.data[out], grid.strides[out], spare, dense, tile.extent, grid.ndim, job.dtype.size
+    )
 
 
 cdef void sum_parts(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
@@ -94,7 +98,9 @@ cdef void sum_parts(void* context, Py_ssize_t start, Py_ssize_t stop, char* scra
             store_totals(job, target, totals, <char*>values)
 
 
-cdef void merge_parts(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+cdef void merge_parts(
+    void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch
+) noexcept nogil:
     cdef const Job* job = <const Job*>context
     cdef Py_ssize_t target
     cdef double* totals

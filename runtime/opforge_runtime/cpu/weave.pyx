@@ -44,7 +44,9 @@ cdef inline bint is_plain(const Job* job, const Strand* strand) noexcept nogil:
 
 cdef void copy_runs(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
     cdef const Job* job = <const Job*>context
-    cdef Py_ssize_t n, at = start * PIECE, end = min(stop * PIECE, job.outer * job.count * job.width)
+    cdef Py_ssize_t n, at = start * PIECE, end = min(
+        stop * PIECE, job.outer * job.count * job.width
+    )
     cdef Py_ssize_t byte = 0, k = 0, row = 0
     cdef char* place
     if at:
@@ -70,7 +72,9 @@ cdef char* staged(
     cdef char* source = strand.data + start * dtype.size
     cdef char* raw = spare if casts else buffer
     if strand.strides:
-        read_flat(raw, strand.data, strand.strides, job.shape.shape, job.shape.ndim, dtype.size, start, n)
+        read_flat(
+            raw, strand.data, strand.strides, job.shape.shape, job.shape.ndim, dtype.size, start, n
+        )
     elif strand.swapped:
         memcpy(raw, source, n * dtype.size)
     else:
@@ -89,16 +93,25 @@ cdef void weave_band(const Job* job, Weave* band) noexcept nogil:
     if is_element_size(job.width):
         (tile_loops.interleave if job.joining else tile_loops.deinterleave)(band)
         return
-    fetch = Fetch(NULL, job.width, 0, NULL, job.width, 0, NULL, band.length, 1, job.width, False, False, False, 0)
+    fetch = Fetch(
+        NULL, job.width, 0, NULL, job.width, 0, NULL, band.length, 1, job.width, False, False,
+        False, 0,
+    )
     for k in range(band.count):
         if job.joining:
-            fetch.out, fetch.out_stride, fetch.table = band.woven + k * job.width, band.stride, band.lines[k]
+            fetch.out, fetch.out_stride, fetch.table = (
+                band.woven + k * job.width, band.stride, band.lines[k]
+            )
         else:
-            fetch.table, fetch.table_stride, fetch.out = band.woven + k * job.width, band.stride, band.lines[k]
+            fetch.table, fetch.table_stride, fetch.out = (
+                band.woven + k * job.width, band.stride, band.lines[k]
+            )
         row_loops.fetch(&fetch)
 
 
-cdef void weave_blocks(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+cdef void weave_blocks(
+    void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch
+) noexcept nogil:
     cdef const Job* job = <const Job*>context
     cdef const View* joined = job.joined
     cdef Py_ssize_t item, row, first, k, bands = divide_up(job.count, BAND)
@@ -110,10 +123,13 @@ cdef void weave_blocks(void* context, Py_ssize_t start, Py_ssize_t stop, char* s
         row, first = item // bands * job.block, item % bands * BAND
         band.count, band.length = min(BAND, job.count - first), min(job.block, job.outer - row)
         place = joined.data + row * band.stride + first * job.width
-        band.woven = scratch + 2 * AREA if streams or not joined.contiguous or joined.swapped else place
+        band.woven = (
+            scratch + 2 * AREA if streams or not joined.contiguous or joined.swapped else place
+        )
         if not job.joining and band.woven != place:
             read_flat(
-                band.woven, joined.data, joined.strides, joined.shape, joined.ndim, joined.dtype.size,
+                band.woven, joined.data, joined.strides, joined.shape, joined.ndim,
+                joined.dtype.size,
                 row * job.count * job.inner, band.length * job.count * job.inner,
             )
             if joined.swapped:
@@ -128,7 +144,9 @@ cdef void weave_blocks(void* context, Py_ssize_t start, Py_ssize_t stop, char* s
             copy_bytes(place, band.woven, band.length * band.stride, True)
 
 
-cdef void plan(Job* job, const View* joined, int axis, const Strand* strands, bint joining) noexcept:
+cdef void plan(
+    Job* job, const View* joined, int axis, const Strand* strands, bint joining
+) noexcept:
     cdef int other
     job.joined, job.strands, job.joining, job.count = joined, strands, joining, joined.shape[axis]
     job.outer = product(joined.shape, axis)
@@ -153,7 +171,10 @@ cdef int run_job(Job* job) except -1:
     job.block = max(PIECE // (min(job.count, BAND) * job.width), divide_up(512, job.width))
     if job.block > 64:
         job.block &= ~63
-    return run(weave_blocks, job, divide_up(job.outer, job.block) * divide_up(job.count, BAND), 2.0 * nbytes)
+    return run(
+        weave_blocks, job, divide_up(job.outer, job.block) * divide_up(job.count, BAND),
+        2.0 * nbytes,
+    )
 
 
 cdef int copy_strand(const Job* job, int axis, Py_ssize_t k) except -1:
@@ -161,7 +182,9 @@ cdef int copy_strand(const Job* job, int axis, Py_ssize_t k) except -1:
     cdef const Strand* strand = &job.strands[k]
     cdef View own = job.shape, share = job.shape
     cdef int other
-    own.data, own.dtype, own.swapped, own.contiguous = strand.data, strand.dtype, strand.swapped, not strand.strides
+    own.data, own.dtype, own.swapped, own.contiguous = (
+        strand.data, strand.dtype, strand.swapped, not strand.strides
+    )
     dense_strides(own.strides, own.shape, own.ndim, own.dtype.size)
     share.data = job.joined.data + k * job.joined.strides[axis]
     share.swapped, share.contiguous = job.joined.swapped, False

@@ -32,7 +32,9 @@ cdef class Family(Indexed):
         start_bags(&bags)
         start_groups(&groups)
         try:
-            keep_weights = self.read_bags(call, &bags, &positions, &weights, self.table_role, &table)
+            keep_weights = self.read_bags(
+                call, &bags, &positions, &weights, self.table_role, &table
+            )
             start_view(&out, table.dtype, NULL)
             append(call, &out, bags.count)
             append(call, &out, table.shape[1])

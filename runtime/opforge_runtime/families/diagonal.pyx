@@ -25,8 +25,12 @@ cdef class Family(Driver):
 
     def __init__(self, suite, info, *place):
         super().__init__(suite, info, *place)
-        self.source, self.offset, self.fill = self.slot("source"), self.slot("offset"), self.slot("fill")
-        self.shape_role, self.rows, self.columns = self.slot("shape"), self.slot("rows"), self.slot("columns")
+        self.source, self.offset, self.fill = (
+            self.slot("source"), self.slot("offset"), self.slot("fill")
+        )
+        self.shape_role, self.rows, self.columns = (
+            self.slot("shape"), self.slot("rows"), self.slot("columns")
+        )
         self.dtype_role, self.like = self.slot("dtype"), self.slot("like")
 
     cdef object call(self, Call* call):
@@ -70,14 +74,18 @@ cdef class Family(Driver):
         return deliver(self, call, array, &out)
 
     cdef int identity_shape(self, Call* call, View* out) except -1:
-        if given(self, call, self.like) and not isinstance(argument(call, self.like), (np.ndarray, Spec)):
+        if given(self, call, self.like) and not isinstance(
+            argument(call, self.like), (np.ndarray, Spec)
+        ):
             raise TypeError(f"{self.name}: {self.show(call, self.like)}, but must be an array")
         append(call, out, self.size(call, self.rows, argument(call, self.rows)))
         if given(self, call, self.columns):
             return append(call, out, self.size(call, self.columns, argument(call, self.columns)))
         return append(call, out, out.shape[0])
 
-    cdef int given_shape(self, Call* call, View* out, const View* source, Py_ssize_t offset) except -1:
+    cdef int given_shape(
+        self, Call* call, View* out, const View* source, Py_ssize_t offset
+    ) except -1:
         cdef View expected
         self.shape(call, self.shape_role, out)
         start_view(&expected, NULL, NULL)
@@ -99,26 +107,35 @@ cdef class Family(Driver):
             memcpy(item, <const char*><bytes>raw, dtype.size)
             return 0
         try:
-            return store_number(dtype, scalars.exact(value, KINDS[dtype.kind], dtype.part.size), item)
+            return store_number(
+                dtype, scalars.exact(value, KINDS[dtype.kind], dtype.part.size), item
+            )
         except OverflowError:
             error = ScalarRangeError("is out of range")
         except (TypeError, ValueError) as loss:
             error = loss
-        raise type(error)(f"{self.name}: {self.show(call, self.fill)}, which as {describe(dtype)} {error}")
+        raise type(error)(
+            f"{self.name}: {self.show(call, self.fill)}, which as {describe(dtype)} {error}"
+        )
 
 
 cdef Py_ssize_t diagonal_length(Call* call, const View* matrix, Py_ssize_t offset) except? -1:
     return minimum(
-        call, reduce(call, matrix.shape[0], max(-offset, 0)), reduce(call, matrix.shape[1], max(offset, 0))
+        call, reduce(call, matrix.shape[0], max(-offset, 0)),
+        reduce(call, matrix.shape[1], max(offset, 0)),
     )
 
 
-cdef int counterpart(Driver driver, Call* call, View* other, const View* view, Py_ssize_t offset, int slot) except -1:
+cdef int counterpart(
+    Driver driver, Call* call, View* other, const View* view, Py_ssize_t offset, int slot
+) except -1:
     """The shape rule: a vector's square, or a matrix's diagonal."""
     if view.ndim == 2:
         return append(call, other, diagonal_length(call, view, offset))
     if view.ndim != 1:
-        raise ValueError(f"{driver.name}: {driver.show_shape(call, slot, view)}, but must be 1-d or 2-d")
+        raise ValueError(
+            f"{driver.name}: {driver.show_shape(call, slot, view)}, but must be 1-d or 2-d"
+        )
     append(call, other, add(call, view.shape[0], magnitude(offset)))
     return append(call, other, other.shape[0])
 
@@ -126,7 +143,9 @@ cdef int counterpart(Driver driver, Call* call, View* other, const View* view, P
 cdef int diagonal_of(Call* call, View* line, const View* matrix, Py_ssize_t offset) except -1:
     start_view(line, matrix.dtype, matrix.data)
     line.ndim, line.swapped, line.contiguous = 1, matrix.swapped, False
-    line.shape[0], line.strides[0] = diagonal_length(call, matrix, offset), matrix.strides[0] + matrix.strides[1]
+    line.shape[0], line.strides[0] = (
+        diagonal_length(call, matrix, offset), matrix.strides[0] + matrix.strides[1]
+    )
     if line.shape[0]:
         line.data += magnitude(offset) * matrix.strides[offset > 0]
     return 0

@@ -45,7 +45,9 @@ cdef class Elementwise(Driver):
     cdef const DType* choose(self, Call* call, const Operands* operands, int v) except NULL
     cdef const DType* implied(self, const Operands* operands, int v) noexcept
     cdef const DType* with_number(self, const DType* dtype, int number) noexcept
-    cdef const DType* exact_integer(self, Call* call, const Operands* operands, int v, uint32_t common) except NULL
+    cdef const DType* exact_integer(
+        self, Call* call, const Operands* operands, int v, uint32_t common
+    ) except NULL
     cdef dict array_dtypes(self, const Operands* operands, int v)
     cdef int store_scalar(self, Call* call, Operands* operands, int k) except -1
     cdef int write_plan(self, Call* call, const Operands* operands) except -1

@@ -42,7 +42,9 @@ cdef class Elementwise(Driver):
                 self.inputs += 1
             elif slot not in (self.align, self.out):
                 self.attribute_slots[self.attribute_count] = slot
-                self.attribute_kinds[self.attribute_count] = {"float": FLOATING, "int": SIGNED, "bool": BOOL}[parameter.form]
+                self.attribute_kinds[self.attribute_count] = (
+                    {"float": FLOATING, "int": SIGNED, "bool": BOOL}[parameter.form]
+                )
                 self.attribute_count += 1
         self.load_cells(info, names)
 
@@ -100,8 +102,10 @@ cdef class Elementwise(Driver):
                 self.store_scalar(call, operands, k)
             elif self.variable_of[k] < 0 and operand.view.dtype != operand.dtype:
                 raise DTypeError(
-                    f"{self.name}: {self.names[self.slots[k]]} has dtype {describe(operand.view.dtype)}, "
-                    f"but must have dtype {describe(operand.dtype)} to go with the other arguments; "
+                    f"{self.name}: {self.names[self.slots[k]]} has dtype "
+                    f"{describe(operand.view.dtype)}, "
+                    f"but must have dtype {describe(operand.dtype)} to go with the other "
+                    "arguments; "
                     f"their supported dtypes: {self.supported()}"
                 )
         return cell
@@ -143,7 +147,10 @@ cdef class Elementwise(Driver):
         cdef uint32_t allowed = self.variables[v].dtypes
         cdef int k
         for k in range(self.inputs):
-            if self.variable_of[k] == ~v and operands.kinds[k] < 0 and allowed & bit(operands.at[k].view.dtype.part):
+            if (
+                self.variable_of[k] == ~v and operands.kinds[k] < 0
+                and allowed & bit(operands.at[k].view.dtype.part)
+            ):
                 return operands.at[k].view.dtype.part
         return self.dtypes.first(0 if allowed & (allowed - 1) else allowed)
 
@@ -153,9 +160,14 @@ cdef class Elementwise(Driver):
             return self.dtypes.first(dtype.promotes_to & self.dtypes.complexes)
         if number == COMPLEX:
             return self.dtypes.complex128
-        return self.dtypes.float64 if number == FLOATING else self.dtypes.int64 if number else self.dtypes.bool
+        return (
+            self.dtypes.float64 if number == FLOATING else self.dtypes.int64
+            if number else self.dtypes.bool
+        )
 
-    cdef const DType* exact_integer(self, Call* call, const Operands* operands, int v, uint32_t common) except NULL:
+    cdef const DType* exact_integer(
+        self, Call* call, const Operands* operands, int v, uint32_t common
+    ) except NULL:
         """The first dtype with a kernel that holds all of a variable's integers, by value."""
         cdef const DType* dtype
         cdef int k
@@ -185,16 +197,25 @@ cdef class Elementwise(Driver):
         start_view(&operands.at[k].view, dtype, item)
         # Exact promotion has looked at the value, and may have found that bool holds it.
         if operands.kinds[k] > max(rank(dtype.kind), rank(SIGNED if self.exact else BOOL)):
-            raise DTypeError(f"{self.name}: {self.show(call, slot)}, which cannot take the dtype {describe(dtype)}")
+            raise DTypeError(
+                f"{self.name}: {self.show(call, slot)}, which cannot take the dtype "
+                f"{describe(dtype)}"
+            )
         if dtype == self.dtypes.wide:
-            others = [argument(call, self.slots[j]) for j in range(self.inputs) if operands.kinds[j] == SIGNED]
+            others = [
+                argument(call, self.slots[j])
+                for j in range(self.inputs)
+                if operands.kinds[j] == SIGNED
+            ]
             high, low = wide_words(argument(call, slot), others)
             item[0], item[1] = high, <uint64_t>low
             return 0
         try:
             return store_number(dtype, argument(call, slot), <char*>item)
         except OverflowError:
-            raise ScalarRangeError(f"{self.name}: {self.show(call, slot)}, which does not fit {describe(dtype)}") from None
+            raise ScalarRangeError(
+                f"{self.name}: {self.show(call, slot)}, which does not fit {describe(dtype)}"
+            ) from None
 
     cdef int write_plan(self, Call* call, const Operands* operands) except -1:
         cdef int k
@@ -205,7 +226,8 @@ cdef class Elementwise(Driver):
             shape=shape_of(call, &operands.shape),
             first_axes=[operands.at[k].first_axis for k in range(self.inputs)],
             scalars=[
-                (<char*>operands.items[k])[:operands.at[k].dtype.size] if operands.kinds[k] >= 0 else None
+                (<char*>operands.items[k])[:operands.at[k].dtype.size]
+                if operands.kinds[k] >= 0 else None
                 for k in range(self.inputs)
             ],
             attributes=[
@@ -231,7 +253,11 @@ cdef class Elementwise(Driver):
                 elif PyFloat_CheckExact(value) or is_number(value, np.longdouble):
                     attributes[k].real = PyFloat_AsDouble(value)
                 else:
-                    raise TypeError(f"{self.name}: {self.show(call, slot)}, but must be a real number")
+                    raise TypeError(
+                        f"{self.name}: {self.show(call, slot)}, but must be a real number"
+                    )
             except OverflowError:
-                raise ScalarRangeError(f"{self.name}: {self.show(call, slot)}, which does not fit 64 bits") from None
+                raise ScalarRangeError(
+                    f"{self.name}: {self.show(call, slot)}, which does not fit 64 bits"
+                ) from None
         return 0

@@ -11,4 +11,6 @@ cdef class Indexed(Driver):
 
     cdef int read_bounds(self, Call* call, Index* index, Py_ssize_t rows) except -1
     cdef int check_index(self, Call* call, Index* index) except -1
-    cdef object read_bags(self, Call* call, Bags* bags, const View* index, View* weights, int data, const View* view)
+    cdef object read_bags(
+        self, Call* call, Bags* bags, const View* index, View* weights, int data, const View* view
+    )

@@ -17,8 +17,12 @@ cdef class Indexed(Driver):
     def __init__(self, suite, info, *place):
         super().__init__(suite, info, *place)
         self.index, self.axis_role = self.slot("index"), self.slot("axis")
-        self.padding, self.start, self.height = self.slot("padding"), self.slot("start"), self.slot("height")
-        self.mode, self.offsets, self.weights = self.slot("mode"), self.slot("offsets"), self.slot("weights")
+        self.padding, self.start, self.height = (
+            self.slot("padding"), self.slot("start"), self.slot("height")
+        )
+        self.mode, self.offsets, self.weights = (
+            self.slot("mode"), self.slot("offsets"), self.slot("weights")
+        )
         self.wraps = "negative_indices" in info.options
         self.choices = () if self.mode == ABSENT else info.parameters[self.mode].choices
 
@@ -32,10 +36,16 @@ cdef class Indexed(Driver):
         if given(self, call, self.padding):
             padding = self.integer(call, self.padding, 0)
             if not -rows <= padding < rows:
-                raise ValueError(f"{self.name}: {self.show(call, self.padding)}, but must lie in [{-rows}, {rows})")
+                raise ValueError(
+                    f"{self.name}: {self.show(call, self.padding)}, but must lie in [{-rows}, "
+                    f"{rows})"
+                )
             bounds.padding = padding + rows if padding < 0 else padding
         if self.start != ABSENT:
-            bounds.bounded = given(self, call, self.height) and read_limit(self, call, self.height, &bounds.height)
+            bounds.bounded = (
+                given(self, call, self.height)
+                and read_limit(self, call, self.height, &bounds.height)
+            )
             if not read_limit(self, call, self.start, &bounds.start):
                 bounds.rows = 0
             elif bounds.start:
@@ -55,12 +65,20 @@ cdef class Indexed(Driver):
         cdef Py_ssize_t flat = first_invalid(index)
         if flat < 0 and call.symbols:
             return 0
-        allowed = f"[{-index.bounds.wrap}, {index.bounds.height if index.bounds.bounded else 'inf'})"
+        allowed = (
+            f"[{-index.bounds.wrap}, {index.bounds.height if index.bounds.bounded else 'inf'})"
+        )
         if flat < 0:
-            raise IndexError(f"{self.name}: {self.names[self.index]} left {allowed} during the call")
-        raise IndexError(f"{self.name}: {entry(self, self.index, index.view, flat)}, but must lie in {allowed}")
+            raise IndexError(
+                f"{self.name}: {self.names[self.index]} left {allowed} during the call"
+            )
+        raise IndexError(
+            f"{self.name}: {entry(self, self.index, index.view, flat)}, but must lie in {allowed}"
+        )
 
-    cdef object read_bags(self, Call* call, Bags* bags, const View* index, View* weights, int data, const View* view):
+    cdef object read_bags(
+        self, Call* call, Bags* bags, const View* index, View* weights, int data, const View* view
+    ):
         """Fills in `bags`, whose `ends` the caller gives back. It keeps the result for `weights`.
 
         `view` is the data argument, at the slot `data`.
@@ -70,14 +88,23 @@ cdef class Indexed(Driver):
         if self.mode != ABSENT:
             mode = argument(call, self.mode)
             if not isinstance(mode, str) or mode not in self.choices:
-                raise ValueError(f"{self.name}: {self.show(call, self.mode)}, but must be {' or '.join(map(repr, self.choices))}")
+                raise ValueError(
+                    f"{self.name}: {self.show(call, self.mode)}, but must be "
+                    f"{' or '.join(map(repr, self.choices))}"
+                )
             bags.mean = mode == "mean"
         if given(self, call, self.weights):
             keep, bags.weights = self.array(call, self.weights, weights), weights
             if weights.dtype != view.dtype:
-                self.refuse({self.names[data]: describe(view.dtype), self.names[self.weights]: describe(weights.dtype)})
+                self.refuse({
+                    self.names[data]: describe(view.dtype),
+                    self.names[self.weights]: describe(weights.dtype),
+                })
             if bags.mean:
-                raise ValueError(f"{self.name}: {self.show(call, self.mode)}, but {self.names[self.weights]} goes with 'sum' only")
+                raise ValueError(
+                    f"{self.name}: {self.show(call, self.mode)}, but {self.names[self.weights]} "
+                    "goes with 'sum' only"
+                )
             if not shapes_agree(call, <View*>index, weights):
                 raise ValueError(
                     f"{self.name}: {self.show_shape(call, self.weights, weights)}, "
@@ -85,7 +112,10 @@ cdef class Indexed(Driver):
                 )
         if index.ndim != 2 - given(self, call, self.offsets):
             rule = "" if self.offsets == ABSENT else f", or 1-d with {self.names[self.offsets]}"
-            raise ValueError(f"{self.name}: {self.show_shape(call, self.index, index)}, but must be 2-d alone{rule}")
+            raise ValueError(
+                f"{self.name}: {self.show_shape(call, self.index, index)}, but must be 2-d "
+                f"alone{rule}"
+            )
         if index.ndim == 2:
             bags.count, bags.length = index.shape[0], index.shape[1]
             return keep
@@ -93,7 +123,9 @@ cdef class Indexed(Driver):
         self.require_rank(call, self.offsets, &offsets, 1)
         bags.count = offsets.shape[0]
         if not bags.count and index.shape[0] > 0:
-            raise ValueError(f"{self.name}: {self.names[self.offsets]} is empty, but must start from 0")
+            raise ValueError(
+                f"{self.name}: {self.names[self.offsets]} is empty, but must start from 0"
+            )
         if offsets.array:
             read_ends(self, bags, &offsets, at_most(call, index.shape[0]))
         return keep
@@ -127,8 +159,10 @@ cdef int read_ends(Indexed driver, Bags* bags, const View* offsets, Py_ssize_t n
     for bag in range(bags.count):
         if bags.ends[bag] < previous or (bag == 0 and bags.ends[0]):
             raise ValueError(
-                f"{driver.name}: {entry(driver, driver.offsets, offsets, bag)}, but offsets must start "
-                f"from 0, never fall, and be at most {n}, the length of {driver.names[driver.index]}"
+                f"{driver.name}: {entry(driver, driver.offsets, offsets, bag)}, but offsets must "
+                "start "
+                f"from 0, never fall, and be at most {n}, the length of "
+                f"{driver.names[driver.index]}"
             )
         previous = bags.ends[bag]
         bags.ends[bag] = bags.ends[bag + 1] if bag + 1 < bags.count else n

@@ -33,7 +33,10 @@ cdef class Family(Elementwise):
         keep = self.read_inputs(call, &operands)
         cdef const Cell* cell = self.find_cell(call, &operands)
         self.read_attributes(call, operands.attributes)
-        cdef Map map = Map(cell.loop, &operands.attributes[0], &operands.shape, &operands.at[0], self.inputs, self.outputs, False)
+        cdef Map map = Map(
+            cell.loop, &operands.attributes[0], &operands.shape, &operands.at[0], self.inputs,
+            self.outputs, False,
+        )
         if self.reduces:
             return self.reduce_all(call, &operands, &map)
         self.broadcast_shapes(call, &operands)
@@ -62,7 +65,8 @@ cdef class Family(Elementwise):
                 most = room if most < 0 else min(most, room)
         if not -1 <= aligned <= max(most, 0):
             raise np.exceptions.AxisError(
-                f"{self.name}: {self.show(call, self.align)}, but must lie in [-1, {max(most, 0)}], "
+                f"{self.name}: {self.show(call, self.align)}, but must lie in [-1, "
+                f"{max(most, 0)}], "
                 f"as {self.show_shapes(call, operands)}"
             )
         for axis in range(shape.ndim):
@@ -74,7 +78,10 @@ cdef class Family(Elementwise):
                 shape.shape[room] = broadcast(call, shape.shape[room], operand.view.shape[axis])
                 if shape.shape[room] == MISMATCH:
                     where = "" if aligned == -1 else f" when {self.show(call, self.align)}"
-                    raise ValueError(f"{self.name}: {self.show_shapes(call, operands)}, which do not broadcast{where}")
+                    raise ValueError(
+                        f"{self.name}: {self.show_shapes(call, operands)}, which do not "
+                        f"broadcast{where}"
+                    )
         if self.is_gradient:
             operands.at[0].first_axis = 0
             if not shapes_agree(call, shape, &operands.at[0].view):
@@ -86,7 +93,9 @@ cdef class Family(Elementwise):
 
     cdef str show_shapes(self, Call* call, const Operands* operands):
         return " and ".join([
-            self.show_shape(call, self.slots[k], &operands.at[k].view) for k in range(self.is_gradient, self.inputs)
+            self.show_shape(
+                call, self.slots[k], &operands.at[k].view
+            ) for k in range(self.is_gradient, self.inputs)
         ])
 
     cdef object one_result(self, Call* call, Map* map):
@@ -114,7 +123,9 @@ cdef class Family(Elementwise):
         arrays = []
         for k in range(self.outputs):
             if self.is_gradient:
-                like, outputs[k].first_axis = &map.operands[self.owners[k]].view, map.operands[self.owners[k]].first_axis
+                like, outputs[k].first_axis = (
+                    &map.operands[self.owners[k]].view, map.operands[self.owners[k]].first_axis
+                )
             extend(call, &outputs[k].view, like.shape, like.ndim)
             arrays.append(fresh(self, call, &outputs[k].view))
         if call.symbols:
@@ -133,7 +144,10 @@ cdef class Family(Elementwise):
             if summed[k]:
                 outputs[0] = outputs[k]
                 outputs[0].view.data, map.loop = summed[k], cell.summands[k]
-                outputs[0].dtype = self.dtypes.complex128 if outputs[0].dtype.kind == COMPLEX else self.dtypes.float64
+                outputs[0].dtype = (
+                    self.dtypes.complex128
+                    if outputs[0].dtype.kind == COMPLEX else self.dtypes.float64
+                )
                 run_summed(map)
         return tuple(arrays)
 
@@ -156,7 +170,10 @@ cdef class Family(Elementwise):
 cdef bint coincides(const View* out, const View* source) noexcept:
     """Whether each element of `out` is the very memory of that element of `source`."""
     cdef int axis
-    if out.data != source.data or out.dtype.size != source.dtype.size or not same_shape(out, source):
+    if (
+        out.data != source.data or out.dtype.size != source.dtype.size
+        or not same_shape(out, source)
+    ):
         return False
     for axis in range(out.ndim):
         if out.strides[axis] != source.strides[axis]:

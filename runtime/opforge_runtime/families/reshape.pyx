@@ -21,7 +21,9 @@ cdef class Family(Driver):
 
     def __init__(self, suite, info, *place):
         super().__init__(suite, info, *place)
-        self.source, self.first, self.last = self.slot("source"), self.slot("first"), self.slot("last")
+        self.source, self.first, self.last = (
+            self.slot("source"), self.slot("first"), self.slot("last")
+        )
         self.split, self.shape_role = self.slot("split"), self.slot("shape")
 
     cdef object call(self, Call* call):
@@ -34,7 +36,9 @@ cdef class Family(Driver):
             self.matrix_shape(call, &out, &source)
         else:
             self.given_shape(call, &out, &source)
-        if not call.symbols and not source.swapped and (source.contiguous or restride(&out, &source)):
+        if not call.symbols and not source.swapped and (
+            source.contiguous or restride(&out, &source)
+        ):
             try:
                 return view_of(base, &out, NULL if source.contiguous else out.strides)
             except ValueError:
@@ -63,7 +67,8 @@ cdef class Family(Driver):
         cdef Py_ssize_t split = self.integer(call, self.split, 0)
         if not -source.ndim <= split <= source.ndim:
             raise np.exceptions.AxisError(
-                f"{self.name}: {self.show(call, self.split)}, but must lie in [{-source.ndim}, {source.ndim}]"
+                f"{self.name}: {self.show(call, self.split)}, but must lie in [{-source.ndim}, "
+                f"{source.ndim}]"
             )
         if split < 0:
             split += source.ndim
@@ -72,7 +77,9 @@ cdef class Family(Driver):
 
     cdef int given_shape(self, Call* call, View* out, const View* source) except -1:
         self.shape(call, self.shape_role, out)
-        if same(call, volume(call, out.shape, out.ndim), volume(call, source.shape, source.ndim)) == MISMATCH:
+        if same(
+            call, volume(call, out.shape, out.ndim), volume(call, source.shape, source.ndim)
+        ) == MISMATCH:
             raise ValueError(
                 f"{self.name}: {self.show_shape(call, self.source, source)} and "
                 f"{self.show(call, self.shape_role)}, but they must have as many elements"
@@ -81,7 +88,7 @@ cdef class Family(Driver):
 
 
 cdef bint restride(View* out, const View* source) noexcept:
-    """Finds strides for `out`, if each of its axes lies within one evenly spaced run of `source`."""
+    """Finds strides for `out`, if each of its axes lies in one evenly spaced run of `source`."""
     cdef Axes runs
     cdef Axis run = Axis(1, source.dtype.size, 0)
     cdef int axis

@@ -40,7 +40,9 @@ cdef class Family(Indexed):
 
     def __init__(self, suite, info, *place):
         super().__init__(suite, info, *place)
-        self.source, self.shape_role, self.rows = self.slot("source"), self.slot("shape"), self.slot("rows")
+        self.source, self.shape_role, self.rows = (
+            self.slot("source"), self.slot("shape"), self.slot("rows")
+        )
         self.sparse = "sparse" in info.options
 
     cdef object call(self, Call* call):
@@ -54,7 +56,9 @@ cdef class Family(Indexed):
         start_groups(&job.groups)
         try:
             if job.bags:
-                keep_weights = self.read_bags(call, &bags, &job.positions, &weights, self.source, &job.source)
+                keep_weights = self.read_bags(
+                    call, &bags, &job.positions, &weights, self.source, &job.source
+                )
             self.table_shape(call, &job)
             note(call, "axis", job.axis)
             note(call, "height", job.table.shape[job.axis])
@@ -86,8 +90,10 @@ cdef class Family(Indexed):
         if not shapes_agree(call, &expected, &job.source):
             detail = f" and {self.show(call, self.shape_role)}" if self.shape_role != ABSENT else ""
             raise ValueError(
-                f"{self.name}: {self.show_shape(call, self.source, &job.source)}, but must have shape "
-                f"{shape_of(call, &expected)}, as {self.show_shape(call, self.index, &job.positions)}{detail}"
+                f"{self.name}: {self.show_shape(call, self.source, &job.source)}, but must have "
+                "shape "
+                f"{shape_of(call, &expected)}, as "
+                f"{self.show_shape(call, self.index, &job.positions)}{detail}"
             )
         agree(call, table.shape, expected.shape, job.axis)
         agree(call, table.shape + job.axis + 1, expected.shape + expected.ndim - after, after)
@@ -111,9 +117,13 @@ cdef class Family(Indexed):
         if call.symbols or not elements(&job.table):
             self.resolve(call, job)
             return array
-        cdef bint sorts = use != FILLS and not suits_owners(&job.table, &job.source, job.axis, elements(&job.positions))
+        cdef bint sorts = use != FILLS and not suits_owners(
+            &job.table, &job.source, job.axis, elements(&job.positions)
+        )
         # Rows that are used once are best resolved on the way, if a late error spoils no `out`.
-        cdef bint reused = product(job.table.shape, job.axis) > 1 or (job.bags and job.bags.mean and self.skips(job))
+        cdef bint reused = product(job.table.shape, job.axis) > 1 or (
+            job.bags and job.bags.mean and self.skips(job)
+        )
         if sorts or reused or has_out(self, call):
             self.resolve(call, job)
         weigh_bags(job)
@@ -123,7 +133,9 @@ cdef class Family(Indexed):
         elif use == FILLS:
             scatter_to_totals(&job.table, &job.source, job.axis, &job.index, job.groups.rows)
         else:
-            sum_by_owner(&job.table, &job.source, job.axis, &job.index, job.groups.rows, job.bags, zeroed)
+            sum_by_owner(
+                &job.table, &job.source, job.axis, &job.index, job.groups.rows, job.bags, zeroed
+            )
         self.check_index(call, &job.index)
         return deliver(self, call, array, &job.table)
 
@@ -173,7 +185,9 @@ cdef Use zeros_wanted(const Scatter* job) noexcept:
 
 cdef int weigh_bags(Scatter* job) except -1:
     if job.bags:
-        find_factors(job.bags, job.groups.rows if job.index.found else NULL, elements(&job.positions))
+        find_factors(
+            job.bags, job.groups.rows if job.index.found else NULL, elements(&job.positions)
+        )
     return 0
 
 

@@ -22,7 +22,9 @@ cdef class Family(Driver):
 
     def __init__(self, suite, info, *place):
         super().__init__(suite, info, *place)
-        self.sources, self.axis_role, self.promotes = self.slot("sources"), self.slot("axis"), "promote" in info.options
+        self.sources, self.axis_role, self.promotes = (
+            self.slot("sources"), self.slot("axis"), "promote" in info.options
+        )
 
     cdef object call(self, Call* call):
         cdef list arrays = self.listed(call)
@@ -31,7 +33,9 @@ cdef class Family(Driver):
         cdef int axis
         arrays[0] = self.convert(call, self.sources, arrays[0], &shape, 0)
         # The strands are followed by room for the strides of each.
-        cdef Strand* strands = <Strand*>borrow(count, sizeof(Strand) + shape.ndim * sizeof(Py_ssize_t))
+        cdef Strand* strands = <Strand*>borrow(
+            count, sizeof(Strand) + shape.ndim * sizeof(Py_ssize_t)
+        )
         try:
             start_view(&out, self.read_strands(call, arrays, &shape, strands), NULL)
             axis = self.axis(call, self.axis_role, shape.ndim + 1)
@@ -59,14 +63,24 @@ cdef class Family(Driver):
         if type(sources) is not list and type(sources) is not tuple:
             if isinstance(sources, np.ndarray):
                 self.array(call, self.sources, &whole)
-            if not hasattr(sources, "__getitem__") or isinstance(sources, Mapping) or getattr(sources, "ndim", 1) == 0:
-                raise TypeError(f"{self.name}: {self.show(call, self.sources)}, but must be a sequence of arrays")
+            if (
+                not hasattr(sources, "__getitem__") or isinstance(sources, Mapping)
+                or getattr(sources, "ndim", 1) == 0
+            ):
+                raise TypeError(
+                    f"{self.name}: {self.show(call, self.sources)}, but must be a sequence of "
+                    "arrays"
+                )
         arrays = list(sources)
         if not arrays:
-            raise ValueError(f"{self.name}: {self.names[self.sources]} is empty, but needs at least one array")
+            raise ValueError(
+                f"{self.name}: {self.names[self.sources]} is empty, but needs at least one array"
+            )
         return arrays
 
-    cdef const DType* read_strands(self, Call* call, list arrays, View* shape, Strand* strands) except NULL:
+    cdef const DType* read_strands(
+        self, Call* call, list arrays, View* shape, Strand* strands
+    ) except NULL:
         """Checks each array against `shape`, and returns the result's dtype."""
         cdef Py_ssize_t k, count = len(arrays)
         cdef Py_ssize_t* strides = <Py_ssize_t*>(strands + count)
@@ -76,7 +90,9 @@ cdef class Family(Driver):
         for k in range(count):
             arrays[k] = self.convert(call, self.sources, arrays[k], &source, k)
             if source.dtype != shape.dtype and not self.promotes:
-                self.refuse({f"{name}[0]": describe(shape.dtype), f"{name}[{k}]": describe(source.dtype)})
+                self.refuse(
+                    {f"{name}[0]": describe(shape.dtype), f"{name}[{k}]": describe(source.dtype)}
+                )
             if not shapes_agree(call, shape, &source):
                 raise ValueError(
                     f"{self.name}: {name}[{k}] has shape {shape_of(call, &source)}, "
@@ -85,7 +101,9 @@ cdef class Family(Driver):
             common &= source.dtype.promotes_to
             strands[k] = Strand(source.data, source.dtype, source.swapped, NULL)
             if not source.contiguous:
-                strands[k].strides = <Py_ssize_t*>memcpy(strides + k * shape.ndim, source.strides, shape.ndim * sizeof(Py_ssize_t))
+                strands[k].strides = <Py_ssize_t*>memcpy(
+                    strides + k * shape.ndim, source.strides, shape.ndim * sizeof(Py_ssize_t)
+                )
         cdef const DType* dtype = self.dtypes.first(common)
         if not self.accepted[self.sources] & bit(dtype):
             self.refuse({f"{name} together": describe(dtype)})

@@ -154,7 +154,10 @@ cdef inline void fetch_short(Fetch job, Py_ssize_t nbytes, int piece, bint exact
     cdef Py_ssize_t repeat, i, ahead = min(job.count, MOST_ROWS_AHEAD) if job.far else 0
     cdef const char* source
     cdef char* out
-    if exact and job.rows and not (job.holes or job.far) and job.out_stride == job.table_stride == piece:
+    if (
+        exact and job.rows and not (job.holes or job.far)
+        and job.out_stride == job.table_stride == piece
+    ):
         fetch_packed(job, piece)
         return
     for repeat in range(job.repeats):
@@ -166,11 +169,17 @@ cdef inline void fetch_short(Fetch job, Py_ssize_t nbytes, int piece, bint exact
             for i in range(job.count):
                 source = job.table + job.rows[min(i + ahead, job.count - 1)] * job.table_stride
                 prefetch_bytes(source, nbytes if piece > 8 else 1)
-                source = <const char*>ZEROS if job.rows[i] < 0 else job.table + job.rows[i] * job.table_stride
+                source = (
+                    <const char*>ZEROS
+                    if job.rows[i] < 0 else job.table + job.rows[i] * job.table_stride
+                )
                 move(out + i * job.out_stride, source, nbytes, piece)
         else:
             for i in range(job.count):
-                move(out + i * job.out_stride, job.table + job.rows[i] * job.table_stride, nbytes, piece)
+                move(
+                    out + i * job.out_stride, job.table + job.rows[i] * job.table_stride, nbytes,
+                    piece,
+                )
         job.out += job.out_step
         job.table += job.table_step
 
@@ -200,7 +209,10 @@ cdef void fetch_long(Fetch job) noexcept nogil:
         for i in range(job.count):
             row = job.rows[i] if job.rows else i
             out, source = job.out + i * job.out_stride, job.table + row * job.table_stride
-            coming = job.table + job.rows[min(i + ahead, job.count - 1)] * job.table_stride if job.far else source
+            coming = (
+                job.table + job.rows[min(i + ahead, job.count - 1)] * job.table_stride
+                if job.far else source
+            )
             if job.far and job.stream:
                 prefetch_bytes(coming, min(nbytes, LEAD))
             if job.holes and row < 0:
@@ -228,7 +240,9 @@ cdef void fetch(const Fetch* job) noexcept nogil:
     cdef Py_ssize_t nbytes = job.nbytes
     if not job.count:
         return
-    if nbytes > 128 or (job.stream and nbytes >= 32 and not nbytes & 15 and job.out_stride == nbytes):
+    if nbytes > 128 or (
+        job.stream and nbytes >= 32 and not nbytes & 15 and job.out_stride == nbytes
+    ):
         fetch_long(job[0])
     elif nbytes == 1:
         fetch_short(job[0], 1, 1, True)

@@ -61,7 +61,10 @@ cdef inline void weave_squares(Weave job, int size, bint weaving) noexcept nogil
         for row in range((job.length + side - 1) // side):
             i = min(row * side, job.length - side)
             for k in range(width // 4):
-                prefetch(job.lines[min((band + 1) * width + (row & 3) * (width // 4) + k, job.count - 1)] + i * size)
+                prefetch(
+                    job.lines[min((band + 1) * width + (row & 3) * (width // 4) + k, job.count - 1)]
+                    + i * size
+                )
             for square in range(squares):
                 j = min(band * width + square * side, job.count - side)
                 for k in range(side):
@@ -100,7 +103,10 @@ cdef inline Py_ssize_t weave_few(Weave job, int ways, int size, bint weaving) no
                 trade(job.woven + i * job.stride + 16 * k, <char*>&vectors[k], 16, weaving)
         else:
             for k in range(side):
-                trade(job.woven + (i + k) * job.stride, <char*>vectors + k * ways * size, ways * size, weaving)
+                trade(
+                    job.woven + (i + k) * job.stride, <char*>vectors + k * ways * size, ways * size,
+                    weaving,
+                )
         if not weaving:
             shuffle(vectors, ways, log2(side), size)
             for k in range(ways - 1, -1, -1):
@@ -109,7 +115,9 @@ cdef inline Py_ssize_t weave_few(Weave job, int ways, int size, bint weaving) no
     return i
 
 
-cdef inline void weave_three(Out woven, Out a, Out b, Out c, Py_ssize_t n, int size, bint weaving) noexcept nogil:
+cdef inline void weave_three(
+    Out woven, Out a, Out b, Out c, Py_ssize_t n, int size, bint weaving
+) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(n):
         trade(woven + 3 * i * size, a + i * size, size, weaving)
@@ -193,7 +201,10 @@ cdef inline void line(
 cdef inline void lines(Plane job, Py_ssize_t out_step, Py_ssize_t step, int size) noexcept nogil:
     cdef Py_ssize_t row
     for row in range(job.rows):
-        line(job.out + row * job.out_row, out_step, job.source + row * job.source_row, step, job.columns, size)
+        line(
+            job.out + row * job.out_row, out_step, job.source + row * job.source_row, step,
+            job.columns, size,
+        )
 
 
 cdef inline void spread(Plane job, int size) noexcept nogil:
@@ -218,7 +229,9 @@ cdef inline void plane_sized(Plane job, int size) noexcept nogil:
     if job.out_column == size and job.source_column == 0 and long_rows:
         spread(job, size)
     elif job.out_column == size and job.source_row == size and job.rows > 1:
-        transpose(job, job.rows * size >= 16 and job.rows > 4 or job.source_column != job.rows * size)
+        transpose(
+            job, job.rows * size >= 16 and job.rows > 4 or job.source_column != job.rows * size
+        )
     elif job.columns < min(job.rows, 8):
         job.rows, job.out_row, job.source_row, job.columns, job.out_column, job.source_column = (
             job.columns, job.out_column, job.source_column, job.rows, job.out_row, job.source_row

@@ -1,0 +1,170 @@
+"""Races opforge on a GPU against PyTorch, CuPy and JAX: `python -m benchmarks.gpu`.
+
+It rewrites the performance page's section on GPUs. A peer that is not installed is left out.
+"""
+
+import functools
+import importlib.util
+import re
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import typer
+
+from . import calls, heat, ours, report, store, tables
+from .isolation import fresh_process
+from .timing import Call, as_call, duration
+from .workload import Array, Ids, Workload, parts
+
+PEERS = {"torch": "PyTorch", "cupy": "CuPy", "jax": "JAX"}
+PLACE = "cuda"
+#: Calls queued between two waits, and such samples in a median.
+QUEUED, SAMPLES = 10, 15
+
+F16, BF16, F32 = "float16", "bfloat16", "float32"
+SQUARE, M = (8192, 8192), 2**20
+DENSE, SPARSE = "embedding_grad", "embedding_sparse_grad"
+CASES = {
+    "compare": calls.compare("less_than", (64 * M,), F32),
+    "compare, a row, int8": calls.compare("less_than", SQUARE, "int8", SQUARE[1:]),
+    "compare, a row, bfloat16": calls.compare("less_than", SQUARE, BF16, SQUARE[1:]),
+    "compare, transposed": calls.compare(
+        "less_than", SQUARE, F32, Array(SQUARE, F32, "transposed")
+    ),
+    "equal_all": calls.compare("equal_all", (64 * M,), F32),
+    "complex": calls.complex_of((32 * M,), F32),
+    "stack, first axis": calls.stack(4, (16 * M,), F32, 0),
+    "stack, last axis, uint8": calls.stack(4, (16 * M,), "uint8", -1),
+    "stack, last axis": calls.stack(4, (16 * M,), F32, -1),
+    "diag": Workload("diag", x=Array(SQUARE[:1], F32)),
+    "flatten, transposed": Workload("flatten", x=Array(SQUARE, F32, "transposed")),
+    "gather, axis 1": calls.gather(SQUARE, F32, 1, 8192),
+    "embedding, wide": calls.lookup("embedding", Ids((32768,), 128256), 4096, BF16),
+    "embedding, narrow": calls.lookup("embedding", Ids((M,), 4 * M), 64, F16),
+    "bags": calls.lookup("embedding_bag", Ids((32768, 32), 4 * M), 64, F16),
+    "gradient": calls.table_grad(DENSE, Ids((65536,), 50257), 768, F32),
+    "gradient, wide": calls.table_grad(DENSE, Ids((32768,), 128256), 4096, BF16),
+    "gradient, narrow, Zipf": calls.table_grad(DENSE, Ids((4 * M,), 4 * M, "zipf"), 16, F32),
+    "sparse gradient": calls.table_grad(SPARSE, Ids((M,), 4 * M), 64, F16),
+    "sparse gradient, Zipf": calls.table_grad(SPARSE, Ids((M,), 4 * M, "zipf"), 64, F16),
+    "a small call": calls.compare("less_than", (1001,), F32),
+}
+
+
+def wait(library: str, result: Any) -> None:
+    if library == "jax":
+        import_module("jax").block_until_ready(result)
+    elif library == "cupy":
+        import_module("cupy").cuda.Device().synchronize()
+    elif PLACE == "cuda":
+        import_module("torch").cuda.synchronize()
+
+
+def queued_time(library: str, call: Call) -> float:
+    samples = []
+    for _ in range(2 + SAMPLES):
+        start = time.perf_counter()
+        for _ in range(QUEUED):
+            result = call()
+        wait(library, result)
+        samples.append((time.perf_counter() - start) / QUEUED)
+    return statistics.median(samples[2:])
+
+
+def contenders(
+    library: str, workload: Workload, drawn: dict[str, Any]
+) -> Iterator[Callable[[], Call]]:
+    """Makers of each way's call. opforge takes PyTorch's tensors, and CuPy runs NumPy's ways."""
+    kin = {"opforge": "torch", "cupy": "numpy"}.get(library, library)
+    peer: Any = import_module(f"{__package__}.peers.{kin}")
+    if library == "cupy":
+        peer.np = import_module("cupy")
+    if library == "jax":
+        peer.jax.config.update("jax_platforms", PLACE)
+
+    def put(array: np.ndarray) -> Any:
+        moved = peer.np.asarray(array) if library == "cupy" else peer.native(array)
+        return moved.to(PLACE) if kin == "torch" else moved
+
+    values = dict(drawn)
+    for name in workload.arrays:
+        values[name] = (
+            [*map(put, drawn[name])] if isinstance(drawn[name], list) else put(drawn[name])
+        )
+    if library == "opforge":
+        yield functools.partial(ours.bind, workload.op, workload.view(values))
+        return
+    names = vars(peer) | values | {"distinct": len(np.unique(drawn.get("ids", ())))}
+    for way in heat.ways(kin, workload):
+        if library == "jax":
+            yield functools.partial(peer.bind, way, workload, names, waits=False)
+        else:
+            yield functools.partial(as_call, way, workload.view(names))
+
+
+def to_numpy(part: Any) -> np.ndarray:
+    if hasattr(part, "cpu"):
+        return import_module(f"{__package__}.peers.torch").to_numpy(part.cpu())
+    return np.asarray(part.get() if hasattr(part, "get") else part)
+
+
+def turn(library: str, workload: Workload) -> tuple[float | None, int]:
+    """The best time of the ways that give the right result, and the bytes that must move."""
+    drawn = workload.draw(1)
+    expected, times = heat.reference(workload, workload.view(drawn)), []
+    for make in contenders(library, workload, drawn):
+        try:
+            call = make()
+            heat.check([*map(to_numpy, parts(call()))], expected, workload.sums, library in PEERS)
+        except Exception:
+            if library == "opforge":
+                raise
+            continue
+        times.append(queued_time(library, call))
+    return min(times, default=None), workload.bytes_moved(workload.view(drawn), expected)
+
+
+def hardware() -> tuple[str, float]:
+    """The GPU's name, and the bytes that a copy reads and writes in a second."""
+    torch = import_module("torch")
+    source, target = torch.rand(2, 256 * M, device=PLACE)
+    seconds = queued_time("torch", lambda: target.copy_(source))
+    return torch.cuda.get_device_name(), 2 * source.nbytes / seconds
+
+
+def section(name: str, bandwidth: float, turns: dict[str, dict[str, Any]]) -> str:
+    table = [["Case", "opforge", "Fastest peer", "Its time", "Ratio", "Share of the floor", "Call"]]
+    for case, (own, moved) in turns["opforge"].items():
+        times = {peer: turns[peer][case][0] for peer in PEERS if peer in turns}
+        best, peer = min((seconds, peer) for peer, seconds in times.items() if seconds)
+        figures = duration(own), PEERS[peer], duration(best), f"{best / own:.2f}x"
+        table.append([case, *figures, f"{moved / bandwidth / own:.0%}", f"`{CASES[case]}`"])
+    return (
+        f"On one {name}, where a copy moves {bandwidth / 1e9:,.0f} GB/s. A time is the median over "
+        f"{SAMPLES} runs of {QUEUED} queued calls and one wait, host time included. The floor is "
+        f"the bytes that must move, at that speed.\n\n{tables.markdown(table)}"
+    )
+
+
+def main(only: str = "") -> None:
+    """Runs the cases whose names match `only`. The page is rewritten when all have run."""
+    with fresh_process() as process:
+        name, bandwidth = process.submit(hardware).result()
+    turns, chosen = {}, [case for case in CASES if re.search(only, case)]
+    for library in filter(importlib.util.find_spec, ("opforge", *PEERS)):
+        with fresh_process() as process:
+            turns[library] = {c: process.submit(turn, library, CASES[c]).result() for c in chosen}
+    store.save("gpu", {"name": name, "bandwidth": bandwidth, "turns": turns})
+    print(text := section(name, bandwidth, turns))
+    if not only:
+        page = store.ROOT / "docs" / "performance.md"
+        page.write_text(report.GPU.sub(lambda _: f"\n{text}\n", page.read_text()))
+
+
+if __name__ == "__main__":
+    # By its own name, so that the other processes can find its functions.
+    typer.run(import_module(f"{__package__}.gpu").main)

@@ -72,3 +72,28 @@ def test_pytorchs_lazy_bits_gradients_and_versions(simulated):
     before = z._version
     ops.gather(z, [0], out=z)
     assert z._version > before
+
+
+def test_work_goes_to_the_callers_stream_with_the_context_restored(simulated):
+    simulated.driver.calls.clear()
+    simulated.driver.streams.clear()
+    with pytest.raises(IndexError):
+        ops.gather(simulated.put(np.eye(3)), simulated.put(np.array([3])))
+    calls = simulated.driver.calls
+    assert simulated.driver.streams == {7}
+    assert calls.count("cuCtxPushCurrent") == calls.count("cuCtxPopCurrent") > 0
+
+
+def test_jax_arrays(simulated):
+    jax = pytest.importorskip("jax")
+    table, ids = jax.numpy.arange(6, dtype="bfloat16").reshape(3, 2), jax.numpy.array([2, 2])
+    results = [ops.embedding(index, table) for index in (ids, ids - 2)]
+    assert all(isinstance(result, jax.Array) for result in results)
+    assert [result.tolist() for result in results] == [[[4, 5]] * 2, [[0, 1]] * 2]
+    assert ops.embedding_grad(results[0], ids, 3).tolist() == [[0, 0], [0, 0], [8, 10]]
+    with pytest.raises(ValueError, match="out is read-only"):
+        ops.embedding(ids, table, out=results[0])
+    with pytest.raises(ops.DTypeError, match="jax_enable_x64"):
+        ops.embedding_sparse_grad(results[0], ids, 3)
+    with pytest.raises(ValueError, match=r"ids is on cuda:0 \(torch\) and weight .* \(jax\)"):
+        ops.embedding(simulated.put(np.array([0])), table)

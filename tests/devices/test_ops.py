@@ -48,6 +48,30 @@ def test_every_cell(host, name):
 
 
 @each_op(WITH_ARRAYS)
+def test_a_repeated_call_sees_its_own_arrays(host, name):
+    """The second and third play the first one's launches again."""
+    for call in samples(name, "float32", 4):
+        check(OnDevice(host, call))
+        other = call.map(
+            lambda x: np.flip(x).copy(), [k for k in call.array_keys if k != "offsets"]
+        )
+        for _ in range(2):
+            check(OnDevice(host, other.map(layouts.contiguous)))
+
+
+def test_a_repeated_call_is_told_apart_by_scalars_aliases_and_alignment(host, rng):
+    x, y = data.coarse(rng, (2, 40_000), "float32")
+    same = host.put(x)
+    assert host.get(ops.equal(same, same)).all()
+    for second in (y, layouts.shifted(y), 1, 2, True, 0.5):
+        check(OnDevice(host, Call("equal", x, second)))
+    for zero in (0.0, -0.0):
+        check(OnDevice(host, Call("complex", x, zero)))
+    for ids in ([0, 1], [1, 0]):
+        assert host.get(ops.gather(same, ids)).tolist() == x[ids].tolist()
+
+
+@each_op(WITH_ARRAYS)
 def test_layouts(host, name):
     for call in samples(name, "float32", 3):
         for key in call.array_keys:

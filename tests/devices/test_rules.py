@@ -23,9 +23,10 @@ def test_a_bad_index_raises_the_cpus_error_and_the_next_call_works(host, name):
         index = call.arguments[call.index_key].copy()
         index.flat[-1] = -1000
         bad = call.replace(**{call.index_key: index})
-        with pytest.raises(IndexError, match=re.escape(str(outcome(bad.run)))):
-            OnDevice(host, bad).run()
-        check(OnDevice(host, call))
+        for _ in range(2):
+            with pytest.raises(IndexError, match=re.escape(str(outcome(bad.run)))):
+                OnDevice(host, bad).run()
+            check(OnDevice(host, call))
 
 
 @each_dtype(of_kind("iu"))

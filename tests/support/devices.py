@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 from numpy.lib.array_utils import byte_bounds
 
-import opforge as ops
 from opforge_runtime import backends
-from opforge_runtime.device import maps
+from opforge_runtime.device.call import to_host
 from support.call import Call
 
 
@@ -39,8 +38,7 @@ class Host:
             return result
         array = backends.adopt(result)
         assert array.device.backend.name == self.backend
-        array.device.begin([array])
-        return array.device.download(maps.contiguous(array))
+        return to_host(array)
 
 
 class OpenCL(Host):
@@ -127,7 +125,3 @@ class OnDevice(Call):
 
     def run(self, **extra):
         return self.host.get(self.moved().run(**extra))
-
-
-def declared(backend):
-    return [(name, dtype) for name, op in ops.registry.items() for dtype in op.dtypes(backend)]

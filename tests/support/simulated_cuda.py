@@ -1,7 +1,7 @@
 """A stand-in for NVIDIA's driver, so that the CUDA backend's own code runs without a GPU.
 
-PyTorch's CPU tensors play device memory. NVRTC compiles each kernel as it would for an H100, and
-PoCL then runs the same source on the arguments that the backend packed.
+PyTorch's and JAX's CPU arrays play device memory. NVRTC compiles each kernel as it would for an
+H100, and PoCL then runs the same source on the arguments that the backend packed.
 """
 
 import ctypes
@@ -23,9 +23,14 @@ class CpuTorch(cuda_arrays.Torch):
         return 7
 
 
+class CpuJax(cuda_arrays.Jax):
+    def ordinal(self, value):
+        return 0 if isinstance(value, self.api.Array) else None
+
+
 class Driver:
     def __init__(self, queue):
-        self.queue, self.sources, self.pinned, self.calls = queue, {}, [], []
+        self.queue, self.streams, self.pinned, self.calls = queue, set(), [], []
 
     def __getattr__(self, name):
         """Constants are the real ones. A function must exist, and by default does nothing."""
@@ -64,8 +69,9 @@ class Driver:
     def LaunchKernel(
         self, function, groups, y, z, threads, ty, tz, shared, stream, pointers, extra
     ):
-        assert (y, z, ty, tz, shared, int(stream), extra) == (1, 1, 1, 1, 0, 7, 0)
+        assert (y, z, ty, tz, shared, extra) == (1, 1, 1, 1, 0, 0)
         kernel, words = function
+        self.streams.add(int(stream))
         *buffers, by_value = (ctypes.c_uint64 * kernel.num_args).from_address(pointers)
         for position, place in enumerate(buffers):
             address = ctypes.c_uint64.from_address(place).value
@@ -76,7 +82,7 @@ class Driver:
 
 
 def install(queue):
-    """From here on, this process takes PyTorch's CPU tensors for CUDA ones."""
+    """From here on, this process takes those libraries' CPU arrays for CUDA ones."""
     stand_in, real_require, real_cubin = Driver(queue), nvrtc.require, nvrtc.cubin
 
     def cubin(source, architecture):
@@ -85,5 +91,5 @@ def install(queue):
 
     nvrtc.cubin = cubin
     nvrtc.require = lambda name: stand_in if name == driver.__name__ else real_require(name)
-    cuda.LIBRARIES = (CpuTorch(),)
+    cuda.LIBRARIES = (CpuTorch(), CpuJax())
     return stand_in

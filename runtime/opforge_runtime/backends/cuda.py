@@ -1,5 +1,6 @@
 """The CUDA backend, on NVIDIA's driver API."""
 
+import array as packing
 import ctypes
 import functools
 import sys
@@ -110,9 +111,7 @@ class CudaDevice(Device):
         if array.size:
             target = copy.buffer + copy.offset
             self.gpu.do("cuMemcpyHtoDAsync", target, array.ctypes.data, array.nbytes, self.stream)
-        return DeviceArray(
-            self, copy.native, copy.buffer, copy.offset, array.shape, array.strides, array.dtype
-        )
+        return copy.view(array.shape, array.strides, dtype=array.dtype)
 
     def download(self, array: DeviceArray) -> NDArray[Any]:
         copy = np.empty(array.shape, array.dtype)
@@ -131,15 +130,19 @@ class CudaDevice(Device):
             module = self.gpu.do("cuModuleLoadData", image.ctypes.data)
             return self.gpu.do("cuModuleGetFunction", module, b"run")
 
+    def begin(self, arrays: Sequence[DeviceArray]) -> None:
+        self.gpu.call("cuCtxPushCurrent", self.gpu.context)
+
     def launch(self, kernel: Any, groups: int, buffers: Sequence[Any], words: bytes) -> None:
-        count = len(buffers)
-        values = np.array([buffer or 0 for buffer in buffers], np.uint64).tobytes() + words
-        packed = np.frombuffer(values, np.uint64)
-        pointers = np.arange(count + 1, dtype=np.uint64) * 8 + packed.ctypes.data
-        shape = (groups, 1, 1, self.group_size, 1, 1)
-        self.gpu.do("cuLaunchKernel", kernel, *shape, 0, self.stream, pointers.ctypes.data, 0)
+        values = packing.array("Q", [buffer or 0 for buffer in buffers])
+        values.frombytes(words)
+        start = values.buffer_info()[0]
+        pointers = packing.array("Q", range(start, start + 8 * len(buffers) + 1, 8))
+        shape, parameters = (groups, 1, 1, self.group_size, 1, 1), pointers.buffer_info()[0]
+        self.gpu.call("cuLaunchKernel", kernel, *shape, 0, self.stream, parameters, 0)
 
     def finish(self, written: Sequence[DeviceArray]) -> None:
+        self.gpu.call("cuCtxPopCurrent")
         for array in written:
             self.library.note_write(array.native)
         if not self.library.has_stream:

@@ -15,7 +15,7 @@ Shape = tuple[int, ...]
 class DeviceArray(Spec):
     """An array in a device's memory: `offset` bytes into `buffer`, with strides in bytes."""
 
-    __slots__ = ("buffer", "device", "native", "offset", "strides", "writable")
+    __slots__ = ("base", "buffer", "device", "native", "offset", "strides", "writable")
 
     shape: Shape
 
@@ -35,13 +35,21 @@ class DeviceArray(Spec):
         #: The array as its own library has it. It keeps the memory alive.
         self.native = native
         self.writable = writable
+        self.base: DeviceArray | None = None
 
-    def view(self, shape: Shape, strides: Shape, shift: int = 0) -> "DeviceArray":
+    @property
+    def root(self) -> "DeviceArray":
+        """The array that this is a view of, or else itself."""
+        return self.base or self
+
+    def view(
+        self, shape: Shape, strides: Shape, shift: int = 0, dtype: np.dtype[Any] | None = None
+    ) -> "DeviceArray":
         """The same memory in another layout, for kernels only: `native` stays as it is."""
-        offset = self.offset + shift
-        return DeviceArray(
-            self.device, self.native, self.buffer, offset, shape, strides, self.dtype
-        )
+        place = self.device, self.native, self.buffer, self.offset + shift
+        view = DeviceArray(*place, shape, strides, self.dtype if dtype is None else dtype)
+        view.base = self.root
+        return view
 
 
 class Flag(Protocol):
@@ -111,7 +119,7 @@ class Device(ABC):
         return array.buffer, array.offset
 
     def begin(self, arrays: Sequence[DeviceArray]) -> None:  # noqa: B027
-        """Called before a call's work is queued, with the caller's arrays."""
+        """Called before a call's work is queued, with the caller's arrays. `finish` follows."""
 
     def finish(self, written: Sequence[DeviceArray]) -> None:  # noqa: B027
         """Called when all of a call's work is queued, with the arrays that it writes."""

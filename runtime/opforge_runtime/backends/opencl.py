@@ -90,7 +90,7 @@ class OpenCLDevice(Device):
         return parent.int_ptr, array.buffer.offset + array.offset
 
     def begin(self, arrays: Sequence[DeviceArray]) -> None:
-        self.events = [event for array in arrays for event in array.native.events]
+        self.events += [event for array in arrays for event in array.native.events]
 
     def empty(self, shape: Shape, dtype: np.dtype[Any]) -> DeviceArray:
         arrays = import_module("pyopencl.array")

@@ -1,14 +1,16 @@
 """A call on device arrays: the CPU's checks and shape rule, and then the device's driver."""
 
 import math
-from collections.abc import Callable, Sequence
+import struct
+from collections.abc import Callable, Iterable, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from opforge_runtime.backends.interface import Device, DeviceArray, Flag
-from opforge_runtime.device import checks, layout, maps
+from opforge_runtime.device import checks, layout, maps, tape
 from opforge_runtime.device.launch import Element, temporary
 from opforge_runtime.device.sums import Lanes
 from opforge_runtime.errors import DTypeError
@@ -19,33 +21,72 @@ if TYPE_CHECKING:
     from opforge_runtime.registry import OpInfo, Suite
 
 
+#: The tapes that a device keeps, before it forgets them all.
+MOST_TAPES = 4096
+
+
 class Call:
     """`plan` holds what the family's rule worked out, and `results` the Specs that it returned."""
+
+    plan: dict[str, Any]
+    results: tuple[Spec, ...]
 
     def __init__(
         self, suite: "Suite", info: "OpInfo", device: Device, arguments: dict[str, Any]
     ) -> None:
-        self.info, self.device, self.arguments = info, device, arguments
-        self.code = import_module(f"{suite.package}._device")
-        self._driver = suite.driver(info.name, device)
-        self.plan: dict[str, Any] = {}
-        results = self._driver.infer(tuple(arguments.values()), self.plan)
-        self.results: tuple[Spec, ...] = results if isinstance(results, tuple) else (results,)
+        self.suite, self.info, self.device, self.arguments = suite, info, device, arguments
         self.out: DeviceArray | None = arguments.get("out")
         self.written: list[DeviceArray] = []
-        self._checks: list[tuple[str, Flag]] = []
-        if self.out:
-            _check_out(info.name, self.out)
+        self._flags: list[tuple[str, Flag, bool]] = []
 
-    def run(self, driver: Callable[["Call"], Any]) -> Any:
+    @property
+    def code(self) -> Any:
+        return import_module(f"{self.suite.package}._device")
+
+    def run(self, driver: Callable[["Call"], Any], arrays: Sequence[DeviceArray]) -> Any:
+        """Plays the tape of an earlier call with the same layouts and values, or else plans."""
+        tapes = self.device.kernels.setdefault("tapes", {})
+        key = None if self.out else (self.info, self.device.name, _outline(self.arguments.values()))
+        self.device.begin(arrays)
         try:
-            result = driver(self)
-        except DTypeError as error:
-            raise DTypeError(f"{self.info.name}: {error}") from None
+            if known := tapes.get(key):
+                known[0].play(self, arrays)
+                natives = [array.native for array in self.written]
+                result = tuple(natives) if known[1] else natives[0]
+            else:
+                recorded = tape.Tape(arrays)
+                result = self._plan_and_run(driver, recorded)
+                if recorded.close() and key and key[2] and self._returns_just_new_arrays(result):
+                    if len(tapes) >= MOST_TAPES:
+                        tapes.clear()
+                    tapes[key] = recorded, isinstance(result, tuple)
         finally:
             self.device.finish(self.written)
         self.wait_for_checks()
         return result
+
+    def _check(self, arguments: dict[str, Any]) -> None:
+        self.plan = {}
+        rule = self.suite.driver(self.info.name, self.device)
+        results = rule.infer(tuple(arguments.values()), self.plan)
+        self.results = results if isinstance(results, tuple) else (results,)
+
+    def _plan_and_run(self, driver: Callable[["Call"], Any], recorded: tape.Tape) -> Any:
+        self._check(self.arguments)
+        if self.out:
+            _check_out(self.info.name, self.out)
+        token = tape.recording.set(recorded)
+        try:
+            return driver(self)
+        except DTypeError as error:
+            raise DTypeError(f"{self.info.name}: {error}") from None
+        finally:
+            tape.recording.reset(token)
+
+    def _returns_just_new_arrays(self, result: Any) -> bool:
+        """A view, a bool and sparse rows depend on more than a tape has."""
+        returned = result if isinstance(result, tuple) else (result,)
+        return list(map(id, returned)) == [id(array.native) for array in self.written]
 
     def array(self, value: Any) -> DeviceArray:
         """An argument on the device. Lists and scalars are on none, so they are uploaded."""
@@ -81,6 +122,7 @@ class Call:
                 f"{self.info.name}: no memory on {self.device.name} for a result of shape {shape} "
                 f"and dtype {dtype}, {nbytes} bytes"
             ) from None
+        tape.note(lambda call, arrays: call.new(shape, dtype), self.written[-1])
         return self.written[-1]
 
     def target(self, inputs: Sequence[DeviceArray | None]) -> DeviceArray:
@@ -99,32 +141,56 @@ class Call:
             maps.copy(self.out, target)
         return (self.out or target).native
 
-    def flag(self, role: str, error: type[Exception], waits: bool = False) -> Flag:
-        """A flag for a kernel to set if the argument in `role` is bad. `checked` must follow."""
+    def flag(self, role: str, error: type[Exception], waits: bool = False) -> DeviceArray:
+        """A word for a kernel to set if the argument in `role` is bad. `checked` must follow."""
         name = self.info.roles[role]
-        message = f"{self.info.name}: {name} was not valid, in a call whose checks were deferred"
-        flag = None if waits else checks.deferred_flag(self.device, error, message)
-        if flag is None:
-            self._checks.append((name, flag := self.device.flag()))
-        return flag
+        deferred = None if waits else checks.deferred_flag(self.device, error, self.info.name, name)
+        flag = deferred or self.device.flag()
+        self._flags.append((name, flag, deferred is None))
+        tape.note(lambda call, arrays: call.flag(role, error), flag.array)
+        return flag.array
 
-    def checked(self, flag: Flag) -> None:
-        if any(flag is own for _, own in self._checks):
+    def checked(self) -> None:
+        """Says that the kernel for the last flag is queued."""
+        _, flag, waits = self._flags[-1]
+        if waits:
             flag.mark()
+        tape.note(lambda call, arrays: call.checked())
 
     def wait_for_checks(self) -> None:
         """Raises the CPU's own error, for which a bad argument alone is brought to the host."""
-        pending, self._checks = self._checks, []
-        bad = [name for name, flag in pending if flag.take()]
-        if bad:
-            on_host = {
-                name: self.device.download(maps.contiguous(self.array(self.arguments[name])))
-                for name in bad
-            }
-            self._driver.infer(tuple((self.arguments | on_host).values()))
+        pending, self._flags = self._flags, []
+        if bad := [name for name, flag, waits in pending if waits and flag.take()]:
+            arrays = {name: self.array(self.arguments[name]) for name in bad}
+            self._check(self.arguments | {name: to_host(x) for name, x in arrays.items()})
             raise IndexError(
-                f"{self.info.name}: {bad[0]} was not valid, but changed during the call"
+                f"{self.info.name}: {bad[0]} changed during the call, and was not valid"
             )
+
+
+def to_host(array: DeviceArray) -> NDArray[Any]:
+    array.device.begin([array])
+    try:
+        return array.device.download(maps.contiguous(array))
+    finally:
+        array.device.finish([])
+
+
+def _outline(values: Iterable[Any]) -> tuple[object, ...] | None:
+    """All that planning looks at, or None for a value that is not cheap to compare."""
+    outline: list[object] = []
+    for value in values:
+        if type(value) is DeviceArray and not value.base:
+            outline.append((value.shape, value.strides, value.dtype, value.offset % layout.VECTOR))
+        elif value is None or type(value) in (int, bool, str):
+            outline.append((type(value), value))
+        elif type(value) is float:
+            outline.append(struct.pack("d", value))
+        elif type(value) in (tuple, list) and (inner := _outline(value)):
+            outline.append(inner)
+        else:
+            return None
+    return tuple(outline)
 
 
 def _check_out(op: str, out: DeviceArray) -> None:

@@ -15,12 +15,12 @@ _lock = threading.Lock()
 _flags: dict[tuple[object, type[Exception], str], "Flag"] = {}
 
 
-def deferred_flag(device: "Device", error: type[Exception], message: str) -> "Flag | None":
+def deferred_flag(device: "Device", error: type[Exception], op: str, name: str) -> "Flag | None":
     """The flag that stands for an error, if checks are deferred."""
     if not _deferring.get():
         return None
     with _lock:
-        key = (device.lane, error, message)
+        key = (device.lane, error, f"{op}: {name} was not valid, in a call with deferred checks")
         if key not in _flags:
             _flags[key] = device.flag()
         return _flags[key]

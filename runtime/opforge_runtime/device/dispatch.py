@@ -1,5 +1,6 @@
 """Finds out whether a call's arrays are on a device, and on which."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -43,6 +44,7 @@ def dispatch(suite: "Suite", info: "OpInfo", values: Sequence[Any]) -> Any:
         elif form in ("array", "arrays", "like"):
             value = _adopt(info.name, name, value, found)
             if form == "arrays" and isinstance(value, DeviceArray) and value.shape:
+                # Its slices stand for the arrays.
                 (count, *shape), (step, *strides) = value.shape, value.strides
                 value = [value.view((*shape,), (*strides,), k * step) for k in range(count)]
         arguments[name] = value
@@ -56,8 +58,14 @@ def dispatch(suite: "Suite", info: "OpInfo", values: Sequence[Any]) -> Any:
         raise ValueError(f"{info.name}: {listed}, but they must be on one device")
     for array in arrays:
         array.device = device
-    # The drivers load Jinja, which a call on another library's CPU arrays does not need.
+    call, families = _drivers()
+    driver = getattr(families, f"run_{info.family}")
+    return call.Call(suite, info, device, arguments).run(driver, arrays)
+
+
+@functools.cache
+def _drivers() -> tuple[Any, Any]:
+    """They load Jinja, which a call on another library's CPU arrays does not need."""
     from opforge_runtime.device import call, families
 
-    device.begin(arrays)
-    return call.Call(suite, info, device, arguments).run(getattr(families, f"run_{info.family}"))
+    return call, families

@@ -47,10 +47,10 @@ def run_map(call: Call) -> Any:
         maps.run_map(call.device, call.function(loop), shape, inputs, ports, attributes, failed)
 
     if reduces:
-        flag = call.device.flag()
-        run(kernel.loop, [None], kernel.outputs, flag.array)
-        flag.mark()
-        return not flag.take()
+        # Not a flag: those may lie on the host, and every thread reads and may write this one.
+        maps.copy(failed := temporary(call.device, (), np.int64), bytes(8))
+        run(kernel.loop, [None], kernel.outputs, failed)
+        return not call.device.download(failed)
     if "out" in call.arguments:
         target = call.target(arrays)
         run(kernel.loop, [target], kernel.outputs)
@@ -118,9 +118,8 @@ def _resolve(call: Call, keep: bool, waits: bool = False) -> tuple[Index, Any]:
     """Checks the index. With `keep`, it gives each position's row as well."""
     index = _index(call, "index", call.plan["bounds"])
     rows = temporary(call.device, (index.size,), np.int64) if keep else None
-    flag = call.flag("index", IndexError, waits)
-    indices.resolve(index, rows, flag.array)
-    call.checked(flag)
+    indices.resolve(index, rows, call.flag("index", IndexError, waits))
+    call.checked()
     return index, rows
 
 
@@ -139,9 +138,9 @@ def _bags(call: Call, index: Index, rows: DeviceArray, waits: bool = False) -> S
     else:
         bounds = indices.below(index.size + 1)
         offsets, flag = _index(call, "offsets", bounds), call.flag("offsets", ValueError, waits)
-        ends = sums.ends_of_bags(offsets, index.size, flag.array)
+        ends = sums.ends_of_bags(offsets, index.size, flag)
         bags = Segments(index.size, offsets.size, ends, index.size)
-        call.checked(flag)
+        call.checked()
     if call.role("weights") is not None:
         return bags._replace(weights=maps.contiguous(call.array(call.role("weights"))))
     if call.role("mode") == "mean":
@@ -270,9 +269,13 @@ def to_dense(native_rows: Any, native_values: Any, height: int) -> Any:
     if not (rows and values):
         raise TypeError("to_dense: rows and values must be arrays of one kind")
     device = rows.device = values.device
+    written: list[DeviceArray] = []
     device.begin([rows, values])
-    dense = device.empty((height, *values.shape[1:]), values.dtype)
-    maps.copy(dense, bytes(values.dtype.itemsize))
-    indices.take(values, dense, 0, Index(rows, indices.below(height)), put=True)
-    device.finish([dense])
+    try:
+        dense = device.empty((height, *values.shape[1:]), values.dtype)
+        maps.copy(dense, bytes(values.dtype.itemsize))
+        indices.take(values, dense, 0, Index(rows, indices.below(height)), put=True)
+        written.append(dense)
+    finally:
+        device.finish(written)
     return dense.native

@@ -10,6 +10,7 @@ import jinja2
 import numpy as np
 
 from opforge_runtime.backends.interface import Device, DeviceArray, Shape
+from opforge_runtime.device import tape
 from opforge_runtime.device.layout import Axis, dense_strides
 from opforge_runtime.errors import DTypeError
 
@@ -82,20 +83,20 @@ def launch(
         if device.lacks_float64 and "double" in text:
             raise DTypeError(f"this needs float64 arithmetic, but {device.lacks_float64}")
         device.kernels[key] = device.compile(device.backend.primitives + text)
-    values = [array.offset if array else 0 for array in buffers.values()]
+    values: list[int] = []
     for value in words.values():
         values += [value] if isinstance(value, int) else value
-    device.launch(
-        device.kernels[key],
-        groups or min(MOST_GROUPS, -(-items // device.group_size)),
-        [array and array.buffer for array in buffers.values()],
-        struct.pack(f"{len(values)}Q", *(value % 2**64 for value in values)),
-    )
+    packed = struct.pack(f"{len(values)}Q", *(value % 2**64 for value in values))
+    kernel, groups = device.kernels[key], groups or min(MOST_GROUPS, -(-items // device.group_size))
+    tape.queue(device, kernel, groups, [(x, 0) if x else None for x in buffers.values()], packed)
+    if recording := tape.recording.get():
+        recording.add_launch(kernel, groups, list(buffers.values()), packed)
 
 
 def temporary(device: Device, shape: Shape, dtype: Any) -> DeviceArray:
     """A contiguous array in working memory, of a dtype that the caller's library need not have."""
     dtype = np.dtype(dtype)
-    raw = device.scratch(max(1, math.prod(shape)) * dtype.itemsize)
-    strides = dense_strides(shape, dtype.itemsize)
-    return DeviceArray(device, raw.native, raw.buffer, raw.offset, shape, strides, dtype)
+    nbytes = max(1, math.prod(shape)) * dtype.itemsize
+    raw = device.scratch(nbytes)
+    tape.note(lambda call, arrays: call.device.scratch(nbytes), raw)
+    return raw.view(shape, dense_strides(shape, dtype.itemsize), dtype=dtype)

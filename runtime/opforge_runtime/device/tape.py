@@ -1,0 +1,76 @@
+"""Records the allocations and launches of a call, so that a like call need not plan them again."""
+
+import struct
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from opforge_runtime.backends.interface import Device, DeviceArray
+
+#: Makes one more array for the later steps, or None, from a call and the arrays so far.
+Step = Callable[[Any, list[DeviceArray]], DeviceArray | None]
+
+recording: ContextVar["Tape | None"] = ContextVar("recording", default=None)
+
+
+class Launch(NamedTuple):
+    """A step that queues a kernel. A buffer is an array's number and a distance into it."""
+
+    kernel: Any
+    groups: int
+    buffers: Sequence[tuple[int, int] | None]
+    words: bytes
+
+    def run(self, call: Any, arrays: list[DeviceArray]) -> None:
+        views = [place and (arrays[place[0]], place[1]) for place in self.buffers]
+        queue(call.device, self.kernel, self.groups, views, self.words)
+
+
+def queue(
+    device: Device,
+    kernel: Any,
+    groups: int,
+    views: Sequence[tuple[DeviceArray, int] | None],
+    words: bytes,
+) -> None:
+    """A kernel's words start with the offset into each buffer."""
+    offsets = struct.pack(f"{len(views)}q", *[x[0].offset + x[1] if x else 0 for x in views])
+    device.launch(kernel, groups, [x and x[0].buffer for x in views], offsets + words)
+
+
+class Tape:
+    def __init__(self, arguments: Sequence[DeviceArray]) -> None:
+        self.steps: list[Step] = []
+        #: The arrays by number, while recording; None once a launch has used any other.
+        self._arrays: list[DeviceArray] | None = list(arguments)
+
+    def add(self, step: Step, made: DeviceArray | None = None) -> None:
+        self.steps.append(step)
+        if made and self._arrays is not None:
+            self._arrays.append(made)
+
+    def add_launch(
+        self, kernel: Any, groups: int, views: Sequence[DeviceArray | None], words: bytes
+    ) -> None:
+        numbers = {id(array): number for number, array in enumerate(self._arrays or ())}
+        if any(view and id(view.root) not in numbers for view in views):
+            self._arrays = None
+            return
+        places = [(numbers[id(x.root)], x.offset - x.root.offset) if x else None for x in views]
+        self.add(Launch(kernel, groups, places, words).run)
+
+    def close(self) -> bool:
+        """Lets go of the arrays, and tells whether the steps can be played."""
+        whole, self._arrays = self._arrays is not None, None
+        return whole
+
+    def play(self, call: Any, arguments: Sequence[DeviceArray]) -> None:
+        arrays = list(arguments)
+        for step in self.steps:
+            if made := step(call, arrays):
+                arrays.append(made)
+
+
+def note(step: Step, made: DeviceArray | None = None) -> None:
+    if tape := recording.get():
+        tape.add(step, made)

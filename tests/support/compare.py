@@ -116,10 +116,10 @@ def check(call, *, exact=True):
     """Run `call`, hold it to the reference and to the rules on inputs and outputs; return it."""
     with noting(call):
         inputs = call.arrays()
-        before = [x.tobytes() for x in inputs]
+        before = [x.copy().tobytes() for x in inputs]
         want = call.expected()
         got = call.run()
-        unchanged = before == [x.tobytes() for x in inputs]
+        unchanged = before == [x.copy().tobytes() for x in inputs]
         assert unchanged, "an input was written"
         assert_matches(call, got, want, exact=exact)
         if call.name not in VIEWS:

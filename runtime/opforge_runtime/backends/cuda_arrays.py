@@ -1,5 +1,6 @@
 """The array libraries that the CUDA backend takes: how each describes, allocates and orders."""
 
+import functools
 import sys
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
@@ -53,6 +54,19 @@ class Library(ABC):
         pass
 
 
+@functools.cache
+def _from_torch(dtype: Any) -> np.dtype[Any]:
+    try:
+        return np.dtype(str(dtype).removeprefix("torch."))
+    except TypeError:
+        raise DTypeError(f"NumPy has no dtype for {dtype}") from None
+
+
+@functools.cache
+def _to_torch(dtype: np.dtype[Any]) -> Any:
+    return getattr(sys.modules["torch"], dtype.name)
+
+
 class Torch(Library):
     module = "torch"
 
@@ -62,17 +76,14 @@ class Torch(Library):
     def describe(self, array: Any) -> Layout:
         if array.requires_grad and self.api.is_grad_enabled():
             raise TypeError("a tensor requires grad, which would be dropped; pass its .detach()")
-        plain = array.resolve_conj().resolve_neg()
-        try:
-            dtype = np.dtype(str(plain.dtype).removeprefix("torch."))
-        except TypeError:
-            raise DTypeError(f"NumPy has no dtype for {plain.dtype}") from None
-        strides = tuple(stride * dtype.itemsize for stride in plain.stride())
+        plain = array.resolve_conj().resolve_neg() if array.is_conj() or array.is_neg() else array
+        dtype = _from_torch(plain.dtype)
+        strides = tuple([stride * dtype.itemsize for stride in plain.stride()])
         return Layout(plain, plain.data_ptr(), tuple(plain.shape), strides, dtype, plain is array)
 
     def empty(self, sample: Any, shape: Shape, dtype: np.dtype[Any]) -> Any:
         try:
-            return self.api.empty(shape, dtype=getattr(self.api, dtype.name), device=sample.device)
+            return self.api.empty(shape, dtype=_to_torch(dtype), device=sample.device)
         except self.api.OutOfMemoryError as error:
             raise MemoryError(str(error)) from None
 

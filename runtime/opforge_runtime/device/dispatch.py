@@ -41,7 +41,7 @@ def dispatch(suite: "Suite", info: "OpInfo", values: Sequence[Any]) -> Any:
     for (name, form, *_), value in zip(info.parameters, values, strict=True):
         if form == "arrays" and isinstance(value, list | tuple):
             value = [_adopt(info.name, f"{name}[{k}]", x, found) for k, x in enumerate(value)]
-        elif form in ("array", "arrays", "like"):
+        elif value is not None and form in ("array", "arrays", "like"):
             value = _adopt(info.name, name, value, found)
             if form == "arrays" and isinstance(value, DeviceArray) and value.shape:
                 # Its slices stand for the arrays.

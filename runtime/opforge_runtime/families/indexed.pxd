@@ -5,7 +5,7 @@ from opforge_runtime.cpu.bags cimport Bags
 from opforge_runtime.cpu.index cimport Index
 
 cdef class Indexed(Driver):
-    cdef int index, axis_role, padding, start, height, mode, offsets, weights
+    cdef int table_role, index, axis_role, padding, start, height, mode, offsets, weights
     cdef bint wraps
     cdef tuple choices
 

@@ -16,6 +16,7 @@ from opforge_runtime.errors import brief
 cdef class Indexed(Driver):
     def __init__(self, suite, info, *place):
         super().__init__(suite, info, *place)
+        self.table_role = self.slot("table")
         self.index, self.axis_role = self.slot("index"), self.slot("axis")
         self.padding, self.start, self.height = (
             self.slot("padding"), self.slot("start"), self.slot("height")

@@ -11,12 +11,6 @@ from opforge_runtime.families.indexed cimport Indexed
 
 
 cdef class Family(Indexed):
-    cdef int table_role
-
-    def __init__(self, suite, info, *place):
-        super().__init__(suite, info, *place)
-        self.table_role = self.slot("table")
-
     cdef object call(self, Call* call):
         cdef View table, positions, out
         cdef Index index

@@ -22,7 +22,7 @@ class SparseRows(NamedTuple):
 
     def to_dense(self) -> Any:
         if not isinstance(self.values, np.ndarray):
-            return import_module("opforge_runtime.device.families").to_dense(*self)
+            return import_module("opforge_runtime.device.families.indexed").to_dense(*self)
         dense = np.zeros((self.height, *self.values.shape[1:]), self.values.dtype)
         dense[self.rows] = self.values
         return dense

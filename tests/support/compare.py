@@ -52,7 +52,7 @@ def _assert_all(agree, got, want):
 
 def assert_same_bits(got, want):
     for left, right in _pairs(got, want):
-        if left.tobytes() != right.tobytes():
+        if left.copy().tobytes() != right.copy().tobytes():
             raw = f"V{left.itemsize}"
             _assert_all(np.asarray(left.view(raw) == right.view(raw)), left, right)
 

@@ -104,11 +104,11 @@ class Call:
     def function(self, name: str) -> maps.Function:
         return maps.Function(name, self.code.FUNCTIONS[name])
 
-    def operand(self, array: DeviceArray, dtype: str) -> maps.Operand:
-        """`array` for a function that takes it as `dtype`."""
-        own = array.dtype.name
+    def operand(self, data: DeviceArray | bytes | None, dtype: str) -> maps.Operand:
+        """`data` for a function that takes it as `dtype`."""
+        own = data.dtype.name if isinstance(data, DeviceArray) else dtype
         cast = None if own == dtype else self.function(f"cast__{own}__{dtype}")
-        return maps.Operand(array, self.element(own), self.element(dtype), cast)
+        return maps.Operand(data, self.element(own), self.element(dtype), cast)
 
     def lanes(self, dtype: np.dtype[Any]) -> Lanes:
         return Lanes(*self.code.LANES[dtype.name])

@@ -59,8 +59,7 @@ def dispatch(suite: "Suite", info: "OpInfo", values: Sequence[Any]) -> Any:
     for array in arrays:
         array.device = device
     call, families = _drivers()
-    driver = getattr(families, f"run_{info.family}")
-    return call.Call(suite, info, device, arguments).run(driver, arrays)
+    return call.Call(suite, info, device, arguments).run(families.DRIVERS[info.family], arrays)
 
 
 @functools.cache

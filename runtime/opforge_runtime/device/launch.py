@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -80,7 +81,7 @@ def launch(
             .get_template(f"{template}.j2")
             .render(static, group_size=device.group_size, **names)
         )
-        if device.lacks_float64 and "double" in text:
+        if device.lacks_float64 and re.search(r"\bdouble(\b|_of_bits)", text):
             raise DTypeError(f"this needs float64 arithmetic, but {device.lacks_float64}")
         device.kernels[key] = device.compile(device.backend.primitives + text)
     values: list[int] = []

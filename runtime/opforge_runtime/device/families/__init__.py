@@ -1,0 +1,14 @@
+"""Each family's device driver. It gets a call that has been checked already."""
+
+from opforge_runtime.device.families import elementwise, indexed, moves
+
+DRIVERS = {
+    "map": elementwise.run_map,
+    "take": indexed.run_take,
+    "bag": indexed.run_bag,
+    "scatter_add": indexed.run_scatter_add,
+    "diagonal": moves.run_diagonal,
+    "reshape": moves.run_reshape,
+    "stack": moves.run_stack,
+    "unstack": moves.run_unstack,
+}

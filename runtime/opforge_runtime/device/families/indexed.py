@@ -1,0 +1,105 @@
+"""The families with an index: lookups, bags and their gradients."""
+
+from typing import Any
+
+import numpy as np
+
+from opforge_runtime import backends
+from opforge_runtime.backends.interface import DeviceArray
+from opforge_runtime.device import indices, maps, sums
+from opforge_runtime.device.call import Call
+from opforge_runtime.device.indices import Index
+from opforge_runtime.device.launch import temporary
+from opforge_runtime.device.sums import Segments
+from opforge_runtime.results import SparseRows
+
+
+def _index(call: Call, role: str, bounds: dict[str, int]) -> Index:
+    value = call.role(role)
+    empty = not isinstance(value, DeviceArray) and not np.size(value)
+    return Index(call.array(np.asarray(value, np.int64) if empty else value), bounds)
+
+
+def _resolve(call: Call, keep: bool, waits: bool = False) -> tuple[Index, Any]:
+    """Checks the index. With `keep`, it gives each position's row as well."""
+    index = _index(call, "index", call.plan["bounds"])
+    rows = temporary(call.device, (index.size,), np.int64) if keep else None
+    indices.resolve(index, rows, call.flag("index", IndexError, waits))
+    call.checked()
+    return index, rows
+
+
+def run_take(call: Call) -> Any:
+    table = call.array(call.role("table"))
+    index, _ = _resolve(call, keep=False)
+    target = call.target([table, index.array])
+    indices.take(target, table, call.plan["axis"], index)
+    return call.deliver(target)
+
+
+def _bags(call: Call, index: Index, rows: DeviceArray, waits: bool = False) -> Segments:
+    """The bags as segments of positions, with their weights and, for a mean, their divisors."""
+    if call.role("offsets") is None:
+        bags = Segments(index.size, index.array.shape[0], None, index.array.shape[1])
+    else:
+        bounds = indices.below(index.size + 1)
+        offsets, flag = _index(call, "offsets", bounds), call.flag("offsets", ValueError, waits)
+        ends = sums.ends_of_bags(offsets, index.size, flag)
+        bags = Segments(index.size, offsets.size, ends, index.size)
+        call.checked()
+    if call.role("weights") is not None:
+        return bags._replace(weights=maps.contiguous(call.array(call.role("weights"))))
+    if call.role("mode") == "mean":
+        return bags._replace(divisors=sums.members_of_bags(bags, rows, index.bounds["rows"]))
+    return bags
+
+
+def run_bag(call: Call) -> Any:
+    table = call.array(call.role("table"))
+    index, rows = _resolve(call, keep=True)
+    bags = _bags(call, index, rows)
+    target, lanes = call.target([table, bags.weights]), call.lanes(table.dtype)
+    sums.sum_segments(target, table, 0, bags._replace(rows=rows), lanes, lanes)
+    return call.deliver(target)
+
+
+def run_scatter_add(call: Call) -> Any:
+    source, sparse = call.array(call.role("source")), "sparse" in call.info.options
+    index, rows = _resolve(call, keep=True, waits=sparse)
+    n, hole, height = index.size, index.bounds["rows"], call.plan["height"]
+    segments = Segments(n, height, None, n)
+    if "mode" in call.info.roles:
+        bags = _bags(call, index, rows, waits=sparse)
+        bag_of = sums.bag_of_positions(bags, rows)
+        segments = segments._replace(rows=bag_of, weights=bags.weights, row_divisors=bags.divisors)
+    keys, order = indices.sort(rows, hole)
+    targets = None
+    if sparse:
+        call.wait_for_checks()
+        call.written.append(targets := indices.distinct(keys, hole))
+        target = call.new((*targets.shape, source.shape[-1]), source.dtype)
+    else:
+        target = call.target([source, segments.weights])
+    if 0 not in target.shape:
+        count, lanes = target.shape[call.plan["axis"]], call.lanes(source.dtype)
+        ends = sums.ends_of_rows(keys, count, targets, hole)
+        segments = segments._replace(number=count, ends=ends, order=order)
+        sums.sum_segments(target, source, call.plan["axis"], segments, lanes, lanes)
+    return SparseRows(targets.native, target.native, height) if targets else call.deliver(target)
+
+
+def to_dense(native_rows: Any, native_values: Any, height: int) -> Any:
+    rows, values = backends.adopt(native_rows), backends.adopt(native_values)
+    if not (rows and values):
+        raise TypeError("to_dense: rows and values must be arrays of one kind")
+    device = rows.device = values.device
+    written: list[DeviceArray] = []
+    device.begin([rows, values])
+    try:
+        dense = device.empty((height, *values.shape[1:]), values.dtype)
+        maps.copy(dense, bytes(values.dtype.itemsize))
+        indices.take(values, dense, 0, Index(rows, indices.below(height)), put=True)
+        written.append(dense)
+    finally:
+        device.finish(written)
+    return dense.native

@@ -1,0 +1,96 @@
+"""The families that only rearrange: diagonals, reshaping, joining and splitting."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opforge_runtime.backends.interface import DeviceArray
+from opforge_runtime.device import layout, maps
+from opforge_runtime.device.call import Call
+from opforge_runtime.device.launch import Element, launch, walk
+
+#: The arrays that one launch joins or splits.
+STRANDS = 16
+
+
+def _diagonal_of(matrix: DeviceArray, offset: int, length: int) -> DeviceArray:
+    shift = abs(offset) * matrix.strides[offset > 0] if length else 0
+    return matrix.view((length,), (sum(matrix.strides),), shift)
+
+
+def run_diagonal(call: Call) -> Any:
+    source = call.array(call.role("source")) if "source" in call.info.roles else None
+    target, line = call.target([source]), (call.plan["offset"], call.plan["length"])
+    if source and len(target.shape) == 1:
+        maps.copy(target, _diagonal_of(source, *line))
+    else:
+        maps.copy(target, call.plan["padding"])
+        maps.copy(_diagonal_of(target, *line), source or np.ones((), target.dtype).tobytes())
+    return call.deliver(target)
+
+
+def run_reshape(call: Call) -> Any:
+    source, shape = call.role("source"), call.results[0].shape
+    if (strides := layout.reshaped_strides(source, shape)) is not None:  # type: ignore[arg-type]
+        return call.device.reshape(source, shape, strides)  # type: ignore[arg-type]
+    result = call.new(shape, source.dtype)
+    maps.copy(
+        result.view(source.shape, layout.dense_strides(source.shape, source.dtype.itemsize)), source
+    )
+    return result.native
+
+
+def _weave(joined: DeviceArray, axis: int, strands: dict[int, DeviceArray], joining: bool) -> None:
+    """Moves contiguous strands of the joined array's dtype, each at its place along `axis`."""
+    size, places = joined.dtype.itemsize, sorted(strands)
+    for first in range(0, len(places), STRANDS):
+        band = places[first : first + STRANDS]
+        dense = layout.dense_strides(strands[band[0]].shape, size)
+        shape = (*joined.shape[:axis], len(band), *joined.shape[axis + 1 :])
+        unit = [int(other == axis) for other in range(len(shape))]
+        own = tuple(
+            0 if mark else stride for mark, stride in zip(unit, joined.strides, strict=True)
+        )
+        axes = layout.merge(shape, [own, (*dense[:axis], 0, *dense[axis:]), tuple(unit)])
+        shifts = [place * joined.strides[axis] for place in band]
+        aligned = layout.alignment(*shifts, *(strands[place].offset for place in band))
+        length = math.gcd(
+            layout.run_length(axes, [joined, strands[band[0]]]), max(1, aligned // size)
+        )
+        buffers = {
+            f"strand{k}": strands[band[k]] if k < len(band) else None for k in range(STRANDS)
+        }
+        launch(
+            joined.device,
+            "weave",
+            {"joined": joined, **buffers},
+            {**walk(layout.coarsen(axes, length)), "shifts": shifts + [0] * (STRANDS - len(band))},
+            element=Element.raw(length * size),
+            whole=length > 1,
+            joining=joining,
+        )
+
+
+def run_stack(call: Call) -> Any:
+    arrays, axis = [call.array(x) for x in call.role("sources")], call.plan["axis"]
+    target, plain = call.target(arrays), {}
+    for place, array in enumerate(arrays):
+        if array.dtype == target.dtype and layout.is_contiguous(array):
+            plain[place] = array
+            continue
+        strides = (*target.strides[:axis], *target.strides[axis + 1 :])
+        share = target.view(array.shape, strides, place * target.strides[axis])
+        if array.dtype == target.dtype:
+            maps.copy(share, array)
+        else:
+            source, out = (call.operand(x, target.dtype.name) for x in (array, share))
+            maps.run_map(call.device, None, array.shape, [source], [out])
+    _weave(target, axis, plain, joining=True)
+    return call.deliver(target)
+
+
+def run_unstack(call: Call) -> Any:
+    parts = [call.new(spec.shape, spec.dtype) for spec in call.results]
+    _weave(call.role("source"), call.plan["axis"], dict(enumerate(parts)), joining=False)
+    return tuple(part.native for part in parts)

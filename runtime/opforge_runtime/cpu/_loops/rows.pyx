@@ -213,12 +213,14 @@ cdef void fetch_long(Fetch job) noexcept nogil:
                 job.table + job.rows[min(i + ahead, job.count - 1)] * job.table_stride
                 if job.far else source
             )
-            if job.far and job.stream:
+            if job.far and (job.stream or nbytes > 2 * LEAD):
                 prefetch_bytes(coming, min(nbytes, LEAD))
             if job.holes and row < 0:
                 fill(out, nbytes, ZEROS, job.stream)
             elif job.stream:
                 stream_bytes(out, source, nbytes, True, job.out_stride == nbytes)
+            elif nbytes > 2 * LEAD:
+                memcpy(out, source, nbytes)
             else:
                 # After the first move, the stores are aligned.
                 move_32(out, source)

@@ -10,10 +10,8 @@ from multiprocessing import Manager
 from pathlib import Path
 from threading import Barrier
 
-import numpy as np
-
-from . import calls, machine, ours, scores, store
-from .cases import GROUPS, SEED, draw_cases
+from . import calls, machine, ours, store
+from .floor import floors
 from .isolation import fresh_process, run_alone
 from .scaled import scaled
 from .store import Record
@@ -192,53 +190,8 @@ def growth() -> Table:
     return table
 
 
-def bag_times(ids: Ids, width: int) -> list[float]:
-    """Times on a table 16 bytes into a line and on one, and that of touching its lines."""
-    indices, size = ids.draw(np.random.default_rng(0)), ids.height * width
-    room = np.ones(size + 32, np.float32)
-    start = -room.ctypes.data % 64 // 4
-    tables = (room[at : at + size].reshape(-1, width) for at in (start + 4, start))
-    timed = [ours.bind("embedding_bag", {"ids": indices, "weight": table}) for table in tables]
-    lines = indices.reshape(-1, 1) * width * 4 + np.arange(0, width * 4 + 1, 64)
-    timed.append(ours.bind("gather", {"x": room[start:].view(np.uint8), "index": lines}))
-    return [median_time(call, WINDOW) for call in timed]
-
-
-def lines() -> Table:
-    table = [["Table", "Ids", "As NumPy aligns it", "On a line", "One byte of each line"]]
-    for ids, width in ((Ids((8001, 31), 400_001), 64), (Ids((1001, 21), 20_001), 48)):
-        times = map(duration, run_alone(bag_times, ids, width))
-        table.append([f"{ids.height} x {width} float32", str(ids), *times])
-    return table
-
-
-def beside_reading(workload: Workload, nbytes: int) -> list[float]:
-    """The times of a call and of reading `nbytes`, taken in turns."""
-    halves = np.ones((2, nbytes // 2), np.int8)
-    pair = ready(workload), ours.bind("equal_all", {"x": halves[0], "y": halves[1]})
-    return medians([median_time(call, WINDOW / 10) for call in pair] for _ in range(ROUNDS))
-
-
-def floors() -> Table:
-    """How far from plain reading the groups are that miss their target in the stored race."""
-    record, cases = store.load(f"race-{SEED}"), draw_cases(SEED)
-    table = [["Case", "opforge", "Reading as many bytes", "Share"]]
-    with fresh_process() as process:
-        for group, results in scores.by_group(scores.scores(record) if record else []).items():
-            if scores.means(results)[group] >= GROUPS[group][1]:
-                continue
-            shares = []
-            for name in (score.name for score in results):
-                nbytes = record["cases"][name]["bytes"]
-                own, floor = process.submit(beside_reading, cases[name], nbytes).result()
-                shares.append(floor / own)
-                table.append([name, duration(own), duration(floor), f"{shares[-1]:.0%}"])
-            table.append([f"**{group}**", "", "", f"{statistics.geometric_mean(shares):.0%}"])
-    return table
-
-
 PARTS: dict[str, Callable[[], Table]] = {
-    part.__name__: part for part in (busy, idle, interleaved, memory, growth, lines, floors)
+    part.__name__: part for part in (busy, idle, interleaved, memory, growth, floors)
 }
 
 

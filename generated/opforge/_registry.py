@@ -1296,4 +1296,4 @@ OPS = (
     ),
 )
 
-SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': 'dfc2cb0170435c53', 'maps': 'f5eeccef1681c4ba', 'casts': '9da5ec99dfd2cbed', 'sums': '5d63e29953d81abe'})
+SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '52afd862eb8d418b', 'maps': '7b5a96974edf25f9', 'casts': '8108a93e8c74c937', 'sums': '65fc9ceca8bffff2'})

@@ -18,6 +18,7 @@ OPFORGE_BIT_CAST(opforge_bits_of_double, double, uint64_t)
 OPFORGE_BIT_CAST(opforge_double_of_bits, uint64_t, double)
 
 typedef uint16_t opforge_half_bits __attribute__((aligned(1), may_alias));
+typedef float opforge_any_float __attribute__((aligned(1), may_alias));
 
 /* Into the second-level cache, which can have more lines on their way than the first.
  * Without the asm, gcc drops calls of a function that only prefetches. */
@@ -50,6 +51,20 @@ static inline int opforge_narrow_float16(void* out, const float* source, int n) 
         _mm_storeu_si128((void*)((uint16_t*)out + i), _mm256_cvtps_ph(_mm256_loadu_ps(source + i), 0));
     for (; i < n; i++)
         ((opforge_half_bits*)out)[i] = _cvtss_sh(source[i], 0);
+#endif
+    return i;
+}
+
+/* Parts pairs of floats, and returns how many it did. Compilers do it with shuffles across the
+ * halves of an AVX2 vector, which take four times as long. */
+static inline int opforge_split_pairs(float* first, float* second, const void* source, int n) {
+    int i = 0;
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    for (const float* in = source; i + 8 <= n; i += 8, in += 16) {
+        __m256 a = _mm256_loadu2_m128(in + 8, in), b = _mm256_loadu2_m128(in + 12, in + 4);
+        _mm256_storeu_ps(first + i, _mm256_shuffle_ps(a, b, 0x88));
+        _mm256_storeu_ps(second + i, _mm256_shuffle_ps(a, b, 0xDD));
+    }
 #endif
     return i;
 }

@@ -4,6 +4,7 @@ cimport libc.stdint as c
 
 cdef extern from "shims.h" nogil:
     ctypedef c.uint16_t half_bits "opforge_half_bits"
+    ctypedef float any_float "opforge_any_float"
     c.uint32_t bits_of_float "opforge_bits_of_float"(float value)
     float float_of_bits "opforge_float_of_bits"(c.uint32_t bits)
     c.uint64_t bits_of_double "opforge_bits_of_double"(double value)
@@ -22,6 +23,9 @@ cdef extern from "shims.h" nogil:
     void settle_nans "opforge_settle_nans"(...)
     # Each returns how many of the first `n` it converted: none without the instructions for it.
     int widen_float16_natively "opforge_widen_float16"(float* out, const void* source, int n)
+    int split_pairs_natively "opforge_split_pairs"(
+        float* first, float* second, const void* source, int n
+    )
     int pack_flags_natively "opforge_pack_flags"(c.uint8_t* out, const void* flags, int size, int n)
     int narrow_float16_natively "opforge_narrow_float16"(void* out, const float* source, int n)
 
@@ -94,6 +98,13 @@ cdef inline void narrow_run_float16(char* out, const float* source, int n) noexc
     cdef int i
     for i in range(narrow_float16_natively(out, source, n), n):
         (<half_bits*>out)[i] = narrow_float16(source[i])
+
+
+cdef inline void split_pairs(float* first, float* second, const char* source, int n) noexcept nogil:
+    cdef int i
+    for i in range(split_pairs_natively(first, second, source, n), n):
+        first[i] = (<const any_float*>source)[2 * i]
+        second[i] = (<const any_float*>source)[2 * i + 1]
 
 
 cdef inline float round_to_odd(double value) noexcept nogil:

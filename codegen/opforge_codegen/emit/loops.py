@@ -80,6 +80,11 @@ class Sum:
         return [widest >> halvings for halvings in range(widest.bit_length())]
 
     @property
+    def last_strips(self) -> list[int]:
+        """The widths for what the widest strips leave. Each saves another pass over the entries."""
+        return [self.strips[0] * 3 // 4, *self.strips[1:]]
+
+    @property
     def plus(self) -> str:
         return "|" if self.lane == BOOL else "+"
 

@@ -23,13 +23,15 @@ class Listing:
     stores: tuple[tuple[str, str], ...]
     #: Inputs that are widened a block at a time, before the loop, into `x__block`.
     widened: tuple[Operand, ...]
+    #: Inputs whose parts are taken apart likewise, into `x__block0` and `x__block1`.
+    split: tuple[Operand, ...]
     #: Outputs that the loop leaves in `x__block`, in these dtypes: bools as flags as wide as its
     #: lanes, and floats unrounded.
     blocks: tuple[tuple[Operand, DType], ...]
 
 
 def listing(loop: Loop) -> Listing:
-    widened = []
+    widened, split = [], []
 
     def index(position: int, name: str) -> str:
         return f"(0 if uniform == {position} else {name})" if loop.takes_uniform else name
@@ -37,7 +39,11 @@ def listing(loop: Loop) -> Listing:
     def spell_in_loop(node: Node, args: Sequence[str]) -> str:
         match node:
             case Node("load", _, _, (int() as position, int() as part)):
-                return _element(loop.inputs[position], index(position, "i"), part)
+                operand = loop.inputs[position]
+                if operand.dtype.pair_of == "float32" and not loop.reduces:
+                    split.append(operand)
+                    return f"{operand.name}__block{part}[{bare(index(position, 'step'))}]"
+                return _element(operand, index(position, "i"), part)
             case Node("attribute", dtype, _, position):
                 return f"attributes[{position}].{'real' if dtype.is_inexact else 'integer'}"
             case Node("widen", _, (Node("load", dtype, _, (int() as position, _)),)):
@@ -65,6 +71,7 @@ def listing(loop: Loop) -> Listing:
         tuple(step for step in steps if step.node.op != "attribute"),
         tuple(stores),
         tuple(dict.fromkeys(widened)),
+        tuple(dict.fromkeys(split)),
         tuple(blocks),
     )
 

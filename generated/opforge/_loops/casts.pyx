@@ -2194,7 +2194,7 @@ cdef inline bint cast__float16__float32__elements(
     cdef Py_ssize_t step, i
     cdef float32_t t1
     cdef float32_t source__block[BLOCK]
-    widen_run_float16(source__block, <const char*>(source__data + start), n)
+    widen_run_float16(source__block, <const char*>source__data + start * 2, n)
     for step in range(n):
         i = start + step
         t1 = source__block[step]
@@ -2227,7 +2227,7 @@ cdef inline bint cast__float16__float64__elements(
     cdef Py_ssize_t step, i
     cdef float32_t t1
     cdef float32_t source__block[BLOCK]
-    widen_run_float16(source__block, <const char*>(source__data + start), n)
+    widen_run_float16(source__block, <const char*>source__data + start * 2, n)
     for step in range(n):
         i = start + step
         t1 = source__block[step]
@@ -2260,7 +2260,7 @@ cdef inline bint cast__float16__complex64__elements(
     cdef Py_ssize_t step, i
     cdef float32_t t1
     cdef float32_t source__block[BLOCK]
-    widen_run_float16(source__block, <const char*>(source__data + start), n)
+    widen_run_float16(source__block, <const char*>source__data + start * 2, n)
     for step in range(n):
         i = start + step
         t1 = source__block[step]
@@ -2294,7 +2294,7 @@ cdef inline bint cast__float16__complex128__elements(
     cdef Py_ssize_t step, i
     cdef float32_t t1
     cdef float32_t source__block[BLOCK]
-    widen_run_float16(source__block, <const char*>(source__data + start), n)
+    widen_run_float16(source__block, <const char*>source__data + start * 2, n)
     for step in range(n):
         i = start + step
         t1 = source__block[step]
@@ -2706,10 +2706,12 @@ cdef inline bint cast__complex64__complex128__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float32_t t0, t1
+    cdef float32_t[BLOCK] source__block0, source__block1
+    split_pairs(source__block0, source__block1, <const char*>source__data + start * 8, n)
     for step in range(n):
         i = start + step
-        t0 = source__data[2 * i]
-        t1 = source__data[2 * i + 1]
+        t0 = source__block0[step]
+        t1 = source__block1[step]
         out__data[2 * i] = <float64_t>t0
         out__data[2 * i + 1] = <float64_t>t1
     return True
@@ -2795,7 +2797,7 @@ cdef bint cast__wide_integer__complex128(
     return True
 
 
-DIGEST = "9da5ec99dfd2cbed"
+DIGEST = "8108a93e8c74c937"
 LOOPS = {
     "cast__bool__int8": <size_t>cast__bool__int8,
     "cast__bool__int16": <size_t>cast__bool__int16,

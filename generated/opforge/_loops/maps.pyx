@@ -639,12 +639,22 @@ cdef inline bint less_than__complex64__elements(
     cdef bool_t before_, t5
     cdef float32_t x__0, x__1, y__0, y__1
     cdef int32_t out__0__block[BLOCK]
+    cdef float32_t[BLOCK] x__block0, x__block1
+    if uniform == 0:
+        split_pairs(x__block0, x__block1, <const char*>x__data, 1)
+    else:
+        split_pairs(x__block0, x__block1, <const char*>x__data + start * 8, n)
+    cdef float32_t[BLOCK] y__block0, y__block1
+    if uniform == 1:
+        split_pairs(y__block0, y__block1, <const char*>y__data, 1)
+    else:
+        split_pairs(y__block0, y__block1, <const char*>y__data + start * 8, n)
     for step in range(n):
         i = start + step
-        x__0 = x__data[2 * (0 if uniform == 0 else i)]
-        x__1 = x__data[2 * (0 if uniform == 0 else i) + 1]
-        y__0 = y__data[2 * (0 if uniform == 1 else i)]
-        y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
+        x__0 = x__block0[0 if uniform == 0 else step]
+        x__1 = x__block1[0 if uniform == 0 else step]
+        y__0 = y__block0[0 if uniform == 1 else step]
+        y__1 = y__block1[0 if uniform == 1 else step]
         before_ = (x__0 < y__0) | ((x__0 == y__0) & (x__1 < y__1))
         t5 = (before_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
         out__0__block[step] = -(<int32_t>t5)
@@ -1411,12 +1421,22 @@ cdef inline bint less_equal__complex64__elements(
     cdef bool_t before_, t5
     cdef float32_t x__0, x__1, y__0, y__1
     cdef int32_t out__0__block[BLOCK]
+    cdef float32_t[BLOCK] x__block0, x__block1
+    if uniform == 0:
+        split_pairs(x__block0, x__block1, <const char*>x__data, 1)
+    else:
+        split_pairs(x__block0, x__block1, <const char*>x__data + start * 8, n)
+    cdef float32_t[BLOCK] y__block0, y__block1
+    if uniform == 1:
+        split_pairs(y__block0, y__block1, <const char*>y__data, 1)
+    else:
+        split_pairs(y__block0, y__block1, <const char*>y__data + start * 8, n)
     for step in range(n):
         i = start + step
-        x__0 = x__data[2 * (0 if uniform == 0 else i)]
-        x__1 = x__data[2 * (0 if uniform == 0 else i) + 1]
-        y__0 = y__data[2 * (0 if uniform == 1 else i)]
-        y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
+        x__0 = x__block0[0 if uniform == 0 else step]
+        x__1 = x__block1[0 if uniform == 0 else step]
+        y__0 = y__block0[0 if uniform == 1 else step]
+        y__1 = y__block1[0 if uniform == 1 else step]
         before_ = (x__0 < y__0) | ((x__0 == y__0) & (x__1 <= y__1))
         t5 = (before_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
         out__0__block[step] = -(<int32_t>t5)
@@ -2183,12 +2203,22 @@ cdef inline bint greater_than__complex64__elements(
     cdef bool_t after_, t5
     cdef float32_t x__0, x__1, y__0, y__1
     cdef int32_t out__0__block[BLOCK]
+    cdef float32_t[BLOCK] x__block0, x__block1
+    if uniform == 0:
+        split_pairs(x__block0, x__block1, <const char*>x__data, 1)
+    else:
+        split_pairs(x__block0, x__block1, <const char*>x__data + start * 8, n)
+    cdef float32_t[BLOCK] y__block0, y__block1
+    if uniform == 1:
+        split_pairs(y__block0, y__block1, <const char*>y__data, 1)
+    else:
+        split_pairs(y__block0, y__block1, <const char*>y__data + start * 8, n)
     for step in range(n):
         i = start + step
-        x__0 = x__data[2 * (0 if uniform == 0 else i)]
-        x__1 = x__data[2 * (0 if uniform == 0 else i) + 1]
-        y__0 = y__data[2 * (0 if uniform == 1 else i)]
-        y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
+        x__0 = x__block0[0 if uniform == 0 else step]
+        x__1 = x__block1[0 if uniform == 0 else step]
+        y__0 = y__block0[0 if uniform == 1 else step]
+        y__1 = y__block1[0 if uniform == 1 else step]
         after_ = (x__0 > y__0) | ((x__0 == y__0) & (x__1 > y__1))
         t5 = (after_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
         out__0__block[step] = -(<int32_t>t5)
@@ -2955,12 +2985,22 @@ cdef inline bint greater_equal__complex64__elements(
     cdef bool_t after_, t5
     cdef float32_t x__0, x__1, y__0, y__1
     cdef int32_t out__0__block[BLOCK]
+    cdef float32_t[BLOCK] x__block0, x__block1
+    if uniform == 0:
+        split_pairs(x__block0, x__block1, <const char*>x__data, 1)
+    else:
+        split_pairs(x__block0, x__block1, <const char*>x__data + start * 8, n)
+    cdef float32_t[BLOCK] y__block0, y__block1
+    if uniform == 1:
+        split_pairs(y__block0, y__block1, <const char*>y__data, 1)
+    else:
+        split_pairs(y__block0, y__block1, <const char*>y__data + start * 8, n)
     for step in range(n):
         i = start + step
-        x__0 = x__data[2 * (0 if uniform == 0 else i)]
-        x__1 = x__data[2 * (0 if uniform == 0 else i) + 1]
-        y__0 = y__data[2 * (0 if uniform == 1 else i)]
-        y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
+        x__0 = x__block0[0 if uniform == 0 else step]
+        x__1 = x__block1[0 if uniform == 0 else step]
+        y__0 = y__block0[0 if uniform == 1 else step]
+        y__1 = y__block1[0 if uniform == 1 else step]
         after_ = (x__0 > y__0) | ((x__0 == y__0) & (x__1 >= y__1))
         t5 = (after_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
         out__0__block[step] = -(<int32_t>t5)
@@ -3726,12 +3766,22 @@ cdef inline bint equal__complex64__elements(
     cdef Py_ssize_t step, i
     cdef float32_t x__0, x__1, y__0, y__1
     cdef int32_t out__0__block[BLOCK]
+    cdef float32_t[BLOCK] x__block0, x__block1
+    if uniform == 0:
+        split_pairs(x__block0, x__block1, <const char*>x__data, 1)
+    else:
+        split_pairs(x__block0, x__block1, <const char*>x__data + start * 8, n)
+    cdef float32_t[BLOCK] y__block0, y__block1
+    if uniform == 1:
+        split_pairs(y__block0, y__block1, <const char*>y__data, 1)
+    else:
+        split_pairs(y__block0, y__block1, <const char*>y__data + start * 8, n)
     for step in range(n):
         i = start + step
-        x__0 = x__data[2 * (0 if uniform == 0 else i)]
-        x__1 = x__data[2 * (0 if uniform == 0 else i) + 1]
-        y__0 = y__data[2 * (0 if uniform == 1 else i)]
-        y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
+        x__0 = x__block0[0 if uniform == 0 else step]
+        x__1 = x__block1[0 if uniform == 0 else step]
+        y__0 = y__block0[0 if uniform == 1 else step]
+        y__1 = y__block1[0 if uniform == 1 else step]
         out__0__block[step] = -(<int32_t>((x__0 == y__0) & (x__1 == y__1)))
     pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
@@ -4490,12 +4540,22 @@ cdef inline bint not_equal__complex64__elements(
     cdef Py_ssize_t step, i
     cdef float32_t x__0, x__1, y__0, y__1
     cdef int32_t out__0__block[BLOCK]
+    cdef float32_t[BLOCK] x__block0, x__block1
+    if uniform == 0:
+        split_pairs(x__block0, x__block1, <const char*>x__data, 1)
+    else:
+        split_pairs(x__block0, x__block1, <const char*>x__data + start * 8, n)
+    cdef float32_t[BLOCK] y__block0, y__block1
+    if uniform == 1:
+        split_pairs(y__block0, y__block1, <const char*>y__data, 1)
+    else:
+        split_pairs(y__block0, y__block1, <const char*>y__data + start * 8, n)
     for step in range(n):
         i = start + step
-        x__0 = x__data[2 * (0 if uniform == 0 else i)]
-        x__1 = x__data[2 * (0 if uniform == 0 else i) + 1]
-        y__0 = y__data[2 * (0 if uniform == 1 else i)]
-        y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
+        x__0 = x__block0[0 if uniform == 0 else step]
+        x__1 = x__block1[0 if uniform == 0 else step]
+        y__0 = y__block0[0 if uniform == 1 else step]
+        y__1 = y__block1[0 if uniform == 1 else step]
         out__0__block[step] = -(<int32_t>((x__0 != y__0) | (x__1 != y__1)))
     pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
@@ -5140,10 +5200,12 @@ cdef inline bint complex_grad__float32__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float32_t out_grad__0, out_grad__1
+    cdef float32_t[BLOCK] out_grad__block0, out_grad__block1
+    split_pairs(out_grad__block0, out_grad__block1, <const char*>out_grad__data + start * 8, n)
     for step in range(n):
         i = start + step
-        out_grad__0 = out_grad__data[2 * i]
-        out_grad__1 = out_grad__data[2 * i + 1]
+        out_grad__0 = out_grad__block0[step]
+        out_grad__1 = out_grad__block1[step]
         out__0__data[i] = out_grad__0
         out__1__data[i] = out_grad__1
     return True
@@ -5175,9 +5237,11 @@ cdef inline bint complex_grad__float32__summand_0__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float32_t out_grad__0
+    cdef float32_t[BLOCK] out_grad__block0, out_grad__block1
+    split_pairs(out_grad__block0, out_grad__block1, <const char*>out_grad__data + start * 8, n)
     for step in range(n):
         i = start + step
-        out_grad__0 = out_grad__data[2 * i]
+        out_grad__0 = out_grad__block0[step]
         out__0__data[i] = <float64_t>out_grad__0
     return True
 
@@ -5208,9 +5272,11 @@ cdef inline bint complex_grad__float32__summand_1__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float32_t out_grad__1
+    cdef float32_t[BLOCK] out_grad__block0, out_grad__block1
+    split_pairs(out_grad__block0, out_grad__block1, <const char*>out_grad__data + start * 8, n)
     for step in range(n):
         i = start + step
-        out_grad__1 = out_grad__data[2 * i + 1]
+        out_grad__1 = out_grad__block1[step]
         out__1__data[i] = <float64_t>out_grad__1
     return True
 
@@ -5334,7 +5400,7 @@ cdef bint complex_grad__float64__summand_1(
     return True
 
 
-DIGEST = "f5eeccef1681c4ba"
+DIGEST = "7b5a96974edf25f9"
 LOOPS = {
     "less_than__bool": <size_t>less_than__bool,
     "less_than__int8": <size_t>less_than__int8,

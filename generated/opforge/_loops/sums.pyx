@@ -46,7 +46,10 @@ cdef void segments__bool(const Segments* shared) noexcept nogil:
             column += 256
         # A strip may reach back over columns that are done, which saves a narrower one.
         while column < job.lanes:
-            if job.lanes >= 128 and job.lanes - column > 64:
+            if job.lanes >= 192 and job.lanes - column > 128:
+                strip__bool(&job, first, last, min(column, job.lanes - 192), out, 192)
+                column += 192
+            elif job.lanes >= 128 and job.lanes - column > 64:
                 strip__bool(&job, first, last, min(column, job.lanes - 128), out, 128)
                 column += 128
             elif job.lanes >= 64 and job.lanes - column > 32:
@@ -236,7 +239,10 @@ cdef void segments__uint8(const Segments* shared) noexcept nogil:
             column += 256
         # A strip may reach back over columns that are done, which saves a narrower one.
         while column < job.lanes:
-            if job.lanes >= 128 and job.lanes - column > 64:
+            if job.lanes >= 192 and job.lanes - column > 128:
+                strip__uint8(&job, first, last, min(column, job.lanes - 192), out, 192)
+                column += 192
+            elif job.lanes >= 128 and job.lanes - column > 64:
                 strip__uint8(&job, first, last, min(column, job.lanes - 128), out, 128)
                 column += 128
             elif job.lanes >= 64 and job.lanes - column > 32:
@@ -426,7 +432,10 @@ cdef void segments__uint16(const Segments* shared) noexcept nogil:
             column += 128
         # A strip may reach back over columns that are done, which saves a narrower one.
         while column < job.lanes:
-            if job.lanes >= 64 and job.lanes - column > 32:
+            if job.lanes >= 96 and job.lanes - column > 64:
+                strip__uint16(&job, first, last, min(column, job.lanes - 96), out, 96)
+                column += 96
+            elif job.lanes >= 64 and job.lanes - column > 32:
                 strip__uint16(&job, first, last, min(column, job.lanes - 64), out, 64)
                 column += 64
             elif job.lanes >= 32 and job.lanes - column > 16:
@@ -610,7 +619,10 @@ cdef void segments__uint32(const Segments* shared) noexcept nogil:
             column += 64
         # A strip may reach back over columns that are done, which saves a narrower one.
         while column < job.lanes:
-            if job.lanes >= 32 and job.lanes - column > 16:
+            if job.lanes >= 48 and job.lanes - column > 32:
+                strip__uint32(&job, first, last, min(column, job.lanes - 48), out, 48)
+                column += 48
+            elif job.lanes >= 32 and job.lanes - column > 16:
                 strip__uint32(&job, first, last, min(column, job.lanes - 32), out, 32)
                 column += 32
             elif job.lanes >= 16 and job.lanes - column > 8:
@@ -788,7 +800,10 @@ cdef void segments__uint64(const Segments* shared) noexcept nogil:
             column += 32
         # A strip may reach back over columns that are done, which saves a narrower one.
         while column < job.lanes:
-            if job.lanes >= 16 and job.lanes - column > 8:
+            if job.lanes >= 24 and job.lanes - column > 16:
+                strip__uint64(&job, first, last, min(column, job.lanes - 24), out, 24)
+                column += 24
+            elif job.lanes >= 16 and job.lanes - column > 8:
                 strip__uint64(&job, first, last, min(column, job.lanes - 16), out, 16)
                 column += 16
             elif job.lanes >= 8 and job.lanes - column > 4:
@@ -988,7 +1003,10 @@ cdef void segments__float16(const Segments* shared) noexcept nogil:
             column += 64
         # A strip may reach back over columns that are done, which saves a narrower one.
         while column < job.lanes:
-            if job.lanes >= 32 and job.lanes - column > 16:
+            if job.lanes >= 48 and job.lanes - column > 32:
+                strip__float16(&job, first, last, min(column, job.lanes - 48), out, 48)
+                column += 48
+            elif job.lanes >= 32 and job.lanes - column > 16:
                 strip__float16(&job, first, last, min(column, job.lanes - 32), out, 32)
                 column += 32
             elif job.lanes >= 16 and job.lanes - column > 8:
@@ -1236,7 +1254,10 @@ cdef void segments__bfloat16(const Segments* shared) noexcept nogil:
             column += 64
         # A strip may reach back over columns that are done, which saves a narrower one.
         while column < job.lanes:
-            if job.lanes >= 32 and job.lanes - column > 16:
+            if job.lanes >= 48 and job.lanes - column > 32:
+                strip__bfloat16(&job, first, last, min(column, job.lanes - 48), out, 48)
+                column += 48
+            elif job.lanes >= 32 and job.lanes - column > 16:
                 strip__bfloat16(&job, first, last, min(column, job.lanes - 32), out, 32)
                 column += 32
             elif job.lanes >= 16 and job.lanes - column > 8:
@@ -1478,7 +1499,10 @@ cdef void segments__float32(const Segments* shared) noexcept nogil:
             column += 64
         # A strip may reach back over columns that are done, which saves a narrower one.
         while column < job.lanes:
-            if job.lanes >= 32 and job.lanes - column > 16:
+            if job.lanes >= 48 and job.lanes - column > 32:
+                strip__float32(&job, first, last, min(column, job.lanes - 48), out, 48)
+                column += 48
+            elif job.lanes >= 32 and job.lanes - column > 16:
                 strip__float32(&job, first, last, min(column, job.lanes - 32), out, 32)
                 column += 32
             elif job.lanes >= 16 and job.lanes - column > 8:
@@ -1719,7 +1743,10 @@ cdef void segments__float64(const Segments* shared) noexcept nogil:
             column += 32
         # A strip may reach back over columns that are done, which saves a narrower one.
         while column < job.lanes:
-            if job.lanes >= 16 and job.lanes - column > 8:
+            if job.lanes >= 24 and job.lanes - column > 16:
+                strip__float64(&job, first, last, min(column, job.lanes - 24), out, 24)
+                column += 24
+            elif job.lanes >= 16 and job.lanes - column > 8:
                 strip__float64(&job, first, last, min(column, job.lanes - 16), out, 16)
                 column += 16
             elif job.lanes >= 8 and job.lanes - column > 4:
@@ -1861,7 +1888,7 @@ sums__float64.finish = finish__float64
 sums__float64.narrow = narrow__float64
 
 
-DIGEST = "5d63e29953d81abe"
+DIGEST = "65fc9ceca8bffff2"
 LOOPS = {
     "sums__bool": <size_t>&sums__bool,
     "sums__uint8": <size_t>&sums__uint8,

@@ -116,10 +116,8 @@ cdef void copy_block(
 
 
 cdef void copy_bytes(char* out, const char* source, Py_ssize_t nbytes, bint stream) noexcept nogil:
-    cdef Fetch fetch
     if stream:
-        fetch = Fetch(out, nbytes, 0, source, 0, 0, NULL, 1, 1, nbytes, False, False, True, 0)
-        row_loops.fetch(&fetch)
+        row_loops.stream(out, source, nbytes)
     else:
         memcpy(out, source, nbytes)
 

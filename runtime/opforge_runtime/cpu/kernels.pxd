@@ -80,6 +80,8 @@ cdef struct RowLoops:
         uint64_t stripes, int shift,
     ) noexcept nogil
     void (*fetch)(const Fetch* job) noexcept nogil
+    # Copies past the cache, beside other such copies.
+    void (*stream)(char* out, const char* source, Py_ssize_t nbytes) noexcept nogil
     # Repeats a pattern of 16 bytes, of which there are five copies at `pattern`.
     void (*fill)(char* out, Py_ssize_t nbytes, const char* pattern, bint stream) noexcept nogil
     # Reverses each run of `unit` bytes.

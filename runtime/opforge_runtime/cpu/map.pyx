@@ -20,6 +20,7 @@ cdef enum:
     LONG_ROW = 128
     ROWS_AHEAD = 6
     CROSSED_TILE = 64 << 10
+    UNBUFFERED_TILE = 128 << 10
     # The blocks between two looks at whether a reduction has already failed.
     RUN_BLOCKS = 256
     FAR_STEP = 1024
@@ -226,9 +227,12 @@ cdef void map_far_runs(
     cdef Flat* job = <Flat*>context
     cdef char* data[MAX_OPERANDS]
     cdef char* outputs[MAX_OPERANDS]
-    cdef int k, widest = 1
+    cdef int k, widest = 1, width = 0, written = 0
     for k in range(job.operands):
-        widest = max(widest, job.steps[k])
+        widest, width = max(widest, job.steps[k]), width + job.steps[k]
+        written += job.steps[k] if k >= job.inputs else 0
+    # Streaming a small share of the bytes costs more in calls than it saves.
+    cdef int streamed = job.operands if 12 * written > width else 0
     cdef Py_ssize_t turn, first, n, step = FAR_STEP // (BLOCK * widest)
     cdef Py_ssize_t half = divide_up(stop - start, 2 * step)
     for turn in range(2 * half):
@@ -236,11 +240,11 @@ cdef void map_far_runs(
         if first >= stop or load(&job.failed):
             return
         n = point(job, data, first, min(stop, first + step))
-        for k in range(job.inputs, job.operands):
+        for k in range(job.inputs, streamed):
             outputs[k], data[k] = data[k], scratch + 2 * FAR_STEP * k
         if not job.loop(data, job.attributes, n, job.uniform):
             store(&job.failed, 1)
-        for k in range(job.inputs, job.operands):
+        for k in range(job.inputs, streamed):
             copy_bytes(outputs[k], data[k], n * job.steps[k], True)
 
 
@@ -291,6 +295,15 @@ cdef double footprint(const Map* map, int first) noexcept:
     return total
 
 
+cdef bint is_unbuffered(const Walk* walk) noexcept:
+    """Whether the loop takes whole rows where they lie, so that a tile may have any number."""
+    cdef int k, last = walk.grid.ndim - 1
+    for k in range(walk.grid.operands):
+        if walk.access[k] == BUFFERED:
+            return False
+    return walk.grid.ndim == 2 and walk.grid.tile[last] == walk.grid.shape[last] >= LONG_ROW
+
+
 cdef bint run_tiled(const Map* map, double cost, bint stream) except -1:
     cdef Job job
     cdef int k
@@ -299,6 +312,9 @@ cdef bint run_tiled(const Map* map, double cost, bint stream) except -1:
     arrange(&job.walk.grid)
     cut(&job.walk.grid, TILE // widest, min(room, CROSSED_TILE) // widest)
     choose_access(&job.walk, widest)
+    if not stream and is_unbuffered(&job.walk):
+        cut(&job.walk.grid, UNBUFFERED_TILE // widest, 0)
+        choose_access(&job.walk, widest)
     job.failed, job.stream = 0, stream
     for k in range(map.inputs, map.inputs + map.outputs if stream else 0):
         if job.walk.access[k] == DENSE:

@@ -130,6 +130,13 @@ cdef inline void stream_bytes(
         stream_16(out + done, source + (done & mask))
 
 
+cdef void stream(char* out, const char* source, Py_ssize_t nbytes) noexcept nogil:
+    if nbytes < 32:
+        memcpy(out, source, nbytes)
+    else:
+        stream_bytes(out, source, nbytes, True, True)
+
+
 cdef inline void fetch_packed(Fetch job, int size) noexcept nogil:
     """Single elements from one run into another. Meanwhile it asks for the next repeat's run."""
     cdef Py_ssize_t repeat, i, k, asked
@@ -338,5 +345,5 @@ cdef void fold(double* values, Py_ssize_t outer, Py_ssize_t count, Py_ssize_t in
 
 cdef RowLoops loops
 loops.resolve, loops.select, loops.fetch = resolve, select, fetch
-loops.fill, loops.swap, loops.fold = fill, swap, fold
+loops.stream, loops.fill, loops.swap, loops.fold = stream, fill, swap, fold
 LOOPS = <size_t>&loops

@@ -43,6 +43,7 @@ def _extension(root: Path, source: Path, name: str, *flags: str) -> Extension:
         [str(source)],
         include_dirs=[*sorted({str(header.parent) for header in headers}), np.get_include()],
         depends=[str(header) for header in headers],
+        libraries=["m"],
         extra_compile_args=[*_FLAGS, *flags],
     )
 

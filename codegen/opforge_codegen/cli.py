@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import typer
 
 from opforge_codegen.emit.folder import ForeignFileError
-from opforge_codegen.emit.render import matrix
+from opforge_codegen.emit.pages import matrix
 from opforge_codegen.plugins import with_plugins
 from opforge_codegen.project import Project
 from opforge_codegen.spec.problems import SpecError

@@ -137,6 +137,12 @@ class Op:
     differentiates: tuple[str, ...] = ()
     reference: str | None = None
     examples: str | None = None
+    #: The matching call in other libraries, by library.
+    equivalents: Mapping[str, str] = field(default_factory=dict)
+    #: The text of the elementwise body, for each dtype of the op's data.
+    bodies: Mapping[DType, str] = field(default_factory=dict)
+    #: The text of the gradient for each input.
+    formulas: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def promotes(self) -> bool:
@@ -154,3 +160,5 @@ class Suite:
     package: str
     doc: str
     ops: tuple[Op, ...]
+    #: The project's files that the spec names, relative to its folder.
+    sources: tuple[str, ...] = ()

@@ -1296,4 +1296,4 @@ OPS = (
     ),
 )
 
-SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '52afd862eb8d418b', 'maps': '7b5a96974edf25f9', 'casts': '8108a93e8c74c937', 'sums': '65fc9ceca8bffff2'})
+SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '7182cd34925d49c1', 'maps': '1443214362439e27', 'casts': '83dd69335582d6aa', 'sums': '59f1237ef7f17128'})

@@ -125,6 +125,8 @@ def _ops(context: OpContext, default: Narrowing) -> Iterable[Op]:
         has_out=False,
         reference=entry.reference,
         examples=entry.examples and entry.examples.strip(),
+        equivalents={library: " ".join(x.split()) for library, x in entry.equivalents.items()},
+        formulas={name: text.strip() for name, text in (entry.grad or {}).items()},
     )
     if entry.elementwise is not None:
         return elementwise.build(context, draft)

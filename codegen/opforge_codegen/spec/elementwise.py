@@ -45,6 +45,7 @@ def build(context: OpContext, draft: Op) -> Iterator[Op]:
         roles={"align": entry.align} if entry.align else {},
         options=_PROMOTIONS[entry.promote] + (("all",) if entry.reduce else ()),
         has_out=signature.packing is Packing.ARRAY and not entry.reduce,
+        bodies={dtype: body.snippet.text.strip() for dtype, body in bodies.items() if body},
     )
     ops = [(op, {}), *((each, formulas) for each in _gradient(context, op, list(formulas)))]
     size = context.node["elementwise"].weight + (context.node["grad"].weight if formulas else 0)
@@ -275,5 +276,6 @@ def _gradient(context: OpContext, op: Op, names: Sequence[str]) -> list[Op]:
         has_out=False,
         reference=op.reference and f"{op.reference}_grad",
         examples=None,
+        equivalents={},
     )
     return [gradient]

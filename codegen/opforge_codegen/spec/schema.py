@@ -32,39 +32,67 @@ Bodies = Annotated[
 
 
 class Entry(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
 
 class BackendEntry(Entry):
+    """What one backend leaves out."""
+
     exclude: Names = []
+    """The dtypes and groups that this backend does not take."""
     why: Text | None = None
+    """The reason, which shows in the docs and in the error."""
 
 
 Backends = Annotated[dict[str, BackendEntry | None], BeforeValidator(_as_mapping)]
 
 
 class OpEntry(Entry):
+    """One op."""
+
     doc: Text = ""
+    """Plain text, in which only `code` is markup."""
     signature: Text
+    """In Python's syntax, such as "(x: T, *, scale: float = 1.0) -> T"."""
     dtypes: dict[str, Names] = {}
+    """Each type variable's dtypes and groups. The first variable is the op's data."""
     backends: Backends | None = None
+    """Replaces the spec's default. A mapping may narrow a backend's dtypes."""
     elementwise: Bodies | None = None
+    """The result for one element, in a subset of Python; or such bodies by dtype group."""
     grad: dict[str, Text] | None = None
+    """For each input, its gradient from `grad`: a formula, or with `template`, a call of an op."""
     promote: Literal["numpy", "exact"] | None = None
+    """Lets a variable's arguments differ in dtype. `exact` also compares integers by value."""
     align: str | None = None
+    """The int parameter that says which axis operands of lower rank line up with."""
     reduce: Literal["all"] | None = None
+    """Returns a Python bool: whether the shapes are equal and the body holds everywhere."""
     template: str | None = None
+    """A kernel family, or the path of the project's own Jinja template."""
     roles: dict[str, str] = {}
+    """For roles of the family, the parameter that plays each."""
     options: Names = []
+    """The family's switches."""
     reference: Text | None = None
+    """An independent NumPy implementation for tests, as module:function."""
     examples: Text | None = None
+    """Doctests, for the docstring and the reference page."""
+    equivalents: dict[str, Text] = {}
+    """The matching call in other libraries, by library, for the docs."""
 
 
 class SpecEntry(Entry):
+    """A package of kernels."""
+
     package: str
+    """The name to import."""
     doc: Text = ""
+    """The package's docstring."""
     backends: Backends = {"cpu": None}
+    """Those of every op that names none."""
     ops: dict[str, object]
+    """The ops, by name."""
 
 
 E = TypeVar("E", bound=Entry)
@@ -94,7 +122,10 @@ def validate(document: Document, schema: type[E], node: Node, owner: Node) -> E 
 
 
 #: Keys without which the rest of an entry can still be checked.
-_DISPENSABLE = {"doc", "backends", "reference", "examples", "grad", "promote", "reduce", "options"}
+_DISPENSABLE = {
+    *("doc", "reference", "examples", "equivalents"),
+    *("backends", "grad", "promote", "reduce", "options"),
+}
 
 
 def _report(

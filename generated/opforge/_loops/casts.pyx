@@ -2797,7 +2797,7 @@ cdef bint cast__wide_integer__complex128(
     return True
 
 
-DIGEST = "8108a93e8c74c937"
+DIGEST = "83dd69335582d6aa"
 LOOPS = {
     "cast__bool__int8": <size_t>cast__bool__int8,
     "cast__bool__int16": <size_t>cast__bool__int16,

@@ -5400,7 +5400,7 @@ cdef bint complex_grad__float64__summand_1(
     return True
 
 
-DIGEST = "7b5a96974edf25f9"
+DIGEST = "1443214362439e27"
 LOOPS = {
     "less_than__bool": <size_t>less_than__bool,
     "less_than__int8": <size_t>less_than__int8,

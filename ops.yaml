@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=generated/ops.schema.json
 package: opforge
 doc: Fast, exact array kernels in 15 dtypes, generated from one YAML file.
 backends: [cpu, cuda, opencl]
@@ -21,6 +22,10 @@ ops:
         before = x.real < y.real or (x.real == y.real and x.imag < y.imag)
         return before and not isnan(x.imag) and not isnan(y.imag)
     reference: reference:less_than
+    equivalents:
+      NumPy: np.less(x, y)
+      PyTorch: torch.lt(x, y)
+      Paddle: paddle.less_than(x, y)
     examples: |
       >>> ops.less_than(np.array([1, 200], "uint8"), 256)
       array([ True,  True])
@@ -38,6 +43,10 @@ ops:
         before = x.real < y.real or (x.real == y.real and x.imag <= y.imag)
         return before and not isnan(x.imag) and not isnan(y.imag)
     reference: reference:less_equal
+    equivalents:
+      NumPy: np.less_equal(x, y)
+      PyTorch: torch.le(x, y)
+      Paddle: paddle.less_equal(x, y)
     examples: |
       >>> ops.less_equal([1 + 2j, 1 + 3j], 1 + 2j)
       array([ True, False])
@@ -52,6 +61,10 @@ ops:
         after = x.real > y.real or (x.real == y.real and x.imag > y.imag)
         return after and not isnan(x.imag) and not isnan(y.imag)
     reference: reference:greater_than
+    equivalents:
+      NumPy: np.greater(x, y)
+      PyTorch: torch.gt(x, y)
+      Paddle: paddle.greater_than(x, y)
     examples: |
       >>> ops.greater_than(np.array([2**63], "uint64"), np.array([2**63 - 1], "int64"))
       array([ True])
@@ -66,6 +79,10 @@ ops:
         after = x.real > y.real or (x.real == y.real and x.imag >= y.imag)
         return after and not isnan(x.imag) and not isnan(y.imag)
     reference: reference:greater_equal
+    equivalents:
+      NumPy: np.greater_equal(x, y)
+      PyTorch: torch.ge(x, y)
+      Paddle: paddle.greater_equal(x, y)
     examples: |
       >>> ops.greater_equal([-0.0, -1.0, np.nan], 0.0)
       array([ True, False, False])
@@ -79,6 +96,10 @@ ops:
     dtypes: {T: [all]}
     elementwise: x == y
     reference: reference:equal
+    equivalents:
+      NumPy: np.equal(x, y)
+      PyTorch: torch.eq(x, y)
+      Paddle: paddle.equal(x, y)
     examples: |
       >>> ops.equal(np.array([0.1, 0.2], "float32"), 0.1)
       array([ True, False])
@@ -89,6 +110,10 @@ ops:
     dtypes: {T: [all]}
     elementwise: x != y
     reference: reference:not_equal
+    equivalents:
+      NumPy: np.not_equal(x, y)
+      PyTorch: torch.ne(x, y)
+      Paddle: paddle.not_equal(x, y)
     examples: |
       >>> ops.not_equal([1.0, np.nan], [1.0, np.nan])
       array([False,  True])
@@ -104,6 +129,10 @@ ops:
     reduce: all
     elementwise: x == y
     reference: reference:equal_all
+    equivalents:
+      NumPy: np.array_equal(x, y)
+      PyTorch: torch.equal(x, y)
+      Paddle: paddle.equal_all(x, y)
     examples: |
       >>> ops.equal_all([1, 2], [1.0, 2.0]), ops.equal_all([1, 1], [1])
       (True, False)
@@ -122,6 +151,9 @@ ops:
       real: grad.real
       imag: grad.imag
     reference: reference:complex
+    equivalents:
+      PyTorch: torch.complex(real, imag)
+      Paddle: paddle.complex(real, imag)
     examples: |
       >>> ops.complex(np.array([1, 2], "float32"), np.inf)
       array([1.+infj, 2.+infj], dtype=complex64)
@@ -141,6 +173,10 @@ ops:
     roles: {table: x}
     options: [negative_indices]
     reference: reference:gather
+    equivalents:
+      NumPy: np.take(x, index, axis)
+      PyTorch: torch.index_select(x, axis, index)
+      Paddle: paddle.gather(x, index, axis)
     examples: |
       >>> ops.gather([[1, 2, 3], [4, 5, 6]], [-1, 0], axis=1)
       array([[3, 1],
@@ -154,6 +190,10 @@ ops:
     roles: {source: out_grad}
     options: [negative_indices]
     reference: reference:gather_grad
+    equivalents:
+      NumPy: np.add.at(zeros, index, out_grad)
+      PyTorch: torch.index_add(zeros, axis, index, out_grad)
+      Paddle: paddle.index_add(zeros, index, axis, out_grad)
     examples: |
       >>> ops.gather_grad([1.0, 2.0, 4.0], [0, -1, 0], (3,))
       array([5., 0., 2.])
@@ -169,6 +209,10 @@ ops:
     template: take
     roles: {table: weight, index: ids, padding: padding_idx}
     reference: reference:embedding
+    equivalents:
+      NumPy: np.take(weight, ids, 0)
+      PyTorch: torch.nn.functional.embedding(ids, weight)
+      Paddle: paddle.nn.functional.embedding(ids, weight, padding_idx)
     examples: |
       >>> ops.embedding([2, 0], [[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]], padding_idx=0)
       array([[5., 6.],
@@ -182,6 +226,9 @@ ops:
     template: scatter_add
     roles: &table_gradient {source: out_grad, index: ids, rows: num_embeddings, padding: padding_idx}
     reference: reference:embedding_grad
+    equivalents:
+      NumPy: np.add.at(zeros, ids, out_grad)
+      PyTorch: torch.ops.aten.embedding_dense_backward(out_grad, ids, num_embeddings, -1, False)
     examples: |
       >>> ops.embedding_grad(np.ones((1000, 1), bfloat16), np.zeros(1000, "int32"), 2).tolist()
       [[1000.0], [0.0]]
@@ -199,6 +246,8 @@ ops:
     template: scatter_add
     roles: *table_gradient
     reference: reference:embedding_sparse_grad
+    equivalents:
+      PyTorch: torch.ops.aten.embedding_sparse_backward(out_grad, ids, num_embeddings, -1, False)
     examples: |
       >>> sparse = ops.embedding_sparse_grad([[1.0], [2.0], [4.0]], [7, 3, 7], 10**12)
       >>> sparse.rows, sparse.values.ravel()
@@ -216,6 +265,8 @@ ops:
     template: take
     roles: {table: weight, index: ids, start: start_index, height: vocab_size}
     reference: reference:c_embedding
+    equivalents:
+      Paddle: paddle._C_ops.c_embedding(weight, ids, start_index, vocab_size)
     examples: |
       >>> ops.c_embedding([11, 3], [[1.0, 2.0], [3.0, 4.0]], start_index=10)
       array([[3., 4.],
@@ -249,6 +300,8 @@ ops:
     template: bag
     roles: {table: weight, index: ids, weights: per_sample_weights, padding: padding_idx}
     reference: reference:embedding_bag
+    equivalents:
+      PyTorch: torch.nn.functional.embedding_bag(ids, weight, offsets, mode=mode)
     examples: |
       >>> ops.embedding_bag([0, 1, 2], [[1.0], [2.0], [4.0]], [0, 2], mode="mean")
       array([[1.5],
@@ -282,6 +335,10 @@ ops:
     template: diagonal
     roles: {source: x, fill: padding_value}
     reference: reference:diag
+    equivalents:
+      NumPy: np.diag(x, offset)
+      PyTorch: torch.diag(x, offset)
+      Paddle: paddle.diag(x, offset, padding_value)
     examples: |
       >>> ops.diag([1, 2], padding_value=9)
       array([[1, 9],
@@ -313,6 +370,10 @@ ops:
     template: diagonal
     roles: {rows: num_rows, columns: num_columns}
     reference: reference:eye
+    equivalents:
+      NumPy: np.eye(num_rows, num_columns, offset)
+      PyTorch: torch.eye(num_rows, num_columns)
+      Paddle: paddle.eye(num_rows, num_columns)
     examples: |
       >>> ops.eye(2, 3, offset=1, dtype="int8")
       array([[0, 1, 0],
@@ -328,6 +389,10 @@ ops:
     template: reshape
     roles: {source: x, first: start_axis, last: stop_axis}
     reference: reference:flatten
+    equivalents:
+      NumPy: np.ravel(x)
+      PyTorch: torch.flatten(x, start_axis, stop_axis)
+      Paddle: paddle.flatten(x, start_axis, stop_axis)
     examples: |
       >>> ops.flatten(np.zeros((2, 3, 4)), 1).shape
       (2, 12)
@@ -353,6 +418,10 @@ ops:
     template: reshape
     roles: {source: out_grad}
     reference: reference:flatten_grad
+    equivalents:
+      NumPy: np.reshape(out_grad, shape)
+      PyTorch: torch.reshape(out_grad, shape)
+      Paddle: paddle.reshape(out_grad, shape)
     examples: |
       >>> ops.flatten_grad(np.zeros(6), (2, 3)).shape
       (2, 3)
@@ -365,6 +434,10 @@ ops:
     roles: {sources: xs}
     promote: numpy
     reference: reference:stack
+    equivalents:
+      NumPy: np.stack(xs, axis)
+      PyTorch: torch.stack(xs, axis)
+      Paddle: paddle.stack(xs, axis)
     examples: |
       >>> ops.stack([[1, 2], [0.5, 0.25]], axis=-1)
       array([[1.  , 0.5 ],
@@ -377,6 +450,10 @@ ops:
     template: unstack
     roles: {source: out_grad}
     reference: reference:stack_grad
+    equivalents:
+      NumPy: np.unstack(out_grad, axis=axis)
+      PyTorch: torch.unbind(out_grad, axis)
+      Paddle: paddle.unstack(out_grad, axis)
     examples: |
       >>> ops.stack_grad([[1, 2], [3, 4]], axis=1)
       (array([1, 3]), array([2, 4]))

@@ -29,15 +29,30 @@ def markdown(text: str) -> str:
     )
 
 
-def fenced(code: str, language: str) -> str:
-    """A code block whose fence is longer than any run of backticks inside."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
-    return f"{fence}{language}\n{code}\n{fence}"
+def _backticks(text: str, least: int) -> str:
+    """A run of backticks that is longer than any in `text`."""
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def fenced(text: str, language: str) -> str:
+    """A code block."""
+    fence = _backticks(text, 3)
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def code(text: str) -> str:
+    """A code span, for a table's cell."""
+    ticks, pad = _backticks(text, 1), " " * ("`" in text)
+    return ticks + pad + text.replace("|", r"\|") + pad + ticks
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())
 
 
 def summary(text: str) -> str:
     """The first paragraph, on one line."""
-    return " ".join(text.split("\n\n")[0].split())
+    return one_line(text.split("\n\n")[0])
 
 
 def names(dtypes: Iterable[DType]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import pytest
 
 import opforge as ops
 from opforge_codegen.families import FAMILIES
-from opforge_codegen.language.operations import FUNCTIONS
+from opforge_codegen.language.functions import FUNCTIONS
 from opforge_codegen.project import Project
 from opforge_codegen.spec.schema import OpEntry, SpecEntry
 from support.processes import ROOT, python

@@ -14,7 +14,7 @@ _api = _connect()
 
 from ._registry import SUITE as _SUITE
 
-_SUITE.require_current("_entry", "7182cd34925d49c1")
+_SUITE.require_current("_entry", "026255d21db9e84b")
 
 _less_than__op = _SUITE.driver("less_than")
 _less_equal__op = _SUITE.driver("less_equal")

@@ -1296,4 +1296,4 @@ OPS = (
     ),
 )
 
-SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '7182cd34925d49c1', 'maps': '1443214362439e27', 'casts': '83dd69335582d6aa', 'sums': '59f1237ef7f17128'})
+SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '026255d21db9e84b', 'map_less_than': '558363c8a25ba3e3', 'map_less_equal': '9658e345a396fc95', 'map_greater_than': '51f4b0066cd4a292', 'map_greater_equal': '7dd372fc6020c46b', 'map_equal': '519250f70e8f45ff', 'map_not_equal': '59983606962af9c5', 'map_equal_all': 'c970fff3000c8b73', 'map_complex': '34b58773d0f89dad', 'casts': '9ea88a1c215c6f0b', 'sums': '401f5a2755fe4170'})

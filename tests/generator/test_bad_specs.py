@@ -152,7 +152,7 @@ def test_the_command_names_a_missing_spec(tmp_path):
         (
             {
                 "complex128": "comple128",
-                "x * factor": "y ** 2",
+                "x * factor": "y @ 2",
                 BODY_END: BODY_END + "    promote: a\n",
             },
             4,
@@ -201,7 +201,7 @@ def laughs(levels):
             "unknown name",
         ),
         (GOOD + "".join(f"  op{i}: 1\n" for i in range(500)), "too many errors"),
-        (GOOD.replace("x * factor", "x ** 0x" + "f" * 4000), "not in the elementwise language"),
+        (GOOD.replace("x * factor", "x @ 0x" + "f" * 4000), "not in the elementwise language"),
         (GOOD.replace("    doc: ", "    doc:\xa0"), "line 4 has a no-break space"),
         ("a: &a [*a]", "no finished anchor"),
         ("a: " + "[" * 100_000, "nests deeper"),

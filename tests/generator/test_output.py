@@ -65,7 +65,7 @@ def test_only_what_changed_is_written(tmp_path):
     generate(tmp_path, SPEC)
     assert generate(tmp_path, SPEC) == []
     changed = {change.path.name for change in generate(tmp_path, SPEC.replace("-x", "x + 1"))}
-    assert changed == {"maps.pyx", "_device.py", "_registry.py"}
+    assert changed == {"map_first.pyx", "_device.py", "_registry.py"}
 
 
 def test_stale_files_go_and_foreign_ones_stay(tmp_path):

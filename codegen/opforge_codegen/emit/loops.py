@@ -12,9 +12,14 @@ from opforge_codegen.model import Op, Suite
 _REGISTER_BYTES = 256
 
 
-def maps(suite: Suite) -> list[ir.Loop]:
-    kernels = (kernel for op in suite.ops for kernel in op.kernels)
-    return [loop for kernel in kernels for loop in (kernel.loop, *kernel.summands)]
+def maps(suite: Suite) -> dict[str, list[ir.Loop]]:
+    """The loops by module: one for an op and its gradient, so that an edit rebuilds little."""
+    modules: dict[str, list[ir.Loop]] = {}
+    for op in suite.ops:
+        name = op.name.removesuffix("_grad") if op.differentiates else op.name
+        for kernel in op.kernels:
+            modules.setdefault(f"map_{name}", []).extend((kernel.loop, *kernel.summands))
+    return modules
 
 
 def device_functions(suite: Suite) -> list[device.Function]:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from opforge_codegen.emit import loops
 from opforge_codegen.emit.templates import File, from_template
-from opforge_codegen.language import cython
+from opforge_codegen.language import cython, library
 from opforge_codegen.model import Suite
 from opforge_codegen.spec import names
 
 #: What generated code shares with the runtime, copied so that it builds without one.
-_RUNTIME_FILES = ("abi.pxd", "shims.pxd", "shims.h")
+_RUNTIME_FILES = ("abi.pxd", "shims.pxd", "shims.h", "maths.pxd")
 
 
 def files(suite: Suite) -> Iterator[File]:
@@ -22,13 +22,14 @@ def files(suite: Suite) -> Iterator[File]:
         return from_template(f"{suite.package}/{path}", template, suite=suite, **context)
 
     headers = [file("_loops/dtypes.pxd", "dtypes.pxd")]
+    headers.append(file("_loops/library.pxd", "library.pxd", functions=library.bindings()))
     for name in _RUNTIME_FILES:
         body = (_runtime_folder() / name).read_text(encoding="utf-8")
         headers.append(File(f"{suite.package}/_loops/{name}", f"opforge_runtime/{name}", body))
     yield from headers
 
     compiled = [file("_entry.py", "entry.py")]
-    for name, maps in (("maps", loops.maps(suite)), ("casts", list(casts.values()))):
+    for name, maps in (*loops.maps(suite).items(), ("casts", list(casts.values()))):
         if maps:
             compiled.append(
                 file(f"_loops/{name}.pyx", "map.pyx", loops=[*map(cython.listing, maps)])

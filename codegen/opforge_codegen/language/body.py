@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import NamedTuple
 
-from opforge_codegen.language import operations
-from opforge_codegen.language.operations import FUNCTIONS, TypingError
+from opforge_codegen.language import functions, operations
+from opforge_codegen.language.functions import CONSTANTS, FUNCTIONS
+from opforge_codegen.language.operations import TypingError
 from opforge_codegen.language.rewrites import Value
 from opforge_codegen.language.snippet import Snippet, SnippetError
 from opforge_codegen.spec import names
@@ -16,7 +17,20 @@ from opforge_codegen.spec.problems import unknown
 Scope = Mapping[str, Value]
 Meaning = Callable[[Scope], Value]
 
-_ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div"}
+_BINARY: dict[type, Callable[[Value, Value], Value]] = {
+    ast.Add: partial(operations.arithmetic, "add"),
+    ast.Sub: partial(operations.arithmetic, "sub"),
+    ast.Mult: partial(operations.arithmetic, "mul"),
+    ast.Div: partial(operations.arithmetic, "div"),
+    ast.FloorDiv: partial(functions.divide, "floordiv"),
+    ast.Mod: partial(functions.divide, "mod"),
+    ast.Pow: functions.power,
+    ast.BitAnd: partial(functions.bitwise, "and_"),
+    ast.BitOr: partial(functions.bitwise, "or_"),
+    ast.BitXor: partial(functions.bitwise, "xor"),
+    ast.LShift: partial(functions.bitwise, "lshift"),
+    ast.RShift: partial(functions.bitwise, "rshift"),
+}
 _COMPARISONS = {
     ast.Lt: "lt",
     ast.LtE: "le",
@@ -28,6 +42,7 @@ _COMPARISONS = {
 _UNARY: dict[type, Callable[[Value], Value]] = {
     ast.USub: operations.negate,
     ast.UAdd: lambda value: value,
+    ast.Invert: functions.complement,
     ast.Not: operations.invert,
 }
 _PARTS = ("real", "imag")
@@ -91,6 +106,11 @@ class BodyParser:
 
     def _assignment(self, statement: ast.stmt) -> tuple[str, Meaning] | None:
         match statement:
+            case ast.AugAssign(target, op, value):
+                combined = ast.copy_location(ast.BinOp(target, op, value), statement)
+                return self._assignment(
+                    ast.copy_location(ast.Assign([target], combined), statement)
+                )
             case ast.Assign([ast.Name(name) as target], value):
                 meaning = self._meaning(value)
                 if name in self.arguments:
@@ -106,15 +126,16 @@ class BodyParser:
         match node:
             case ast.Name(name) if name in self.known:
                 return lambda scope: scope[name]
+            case ast.Name(name) if name in CONSTANTS:
+                return self._operation(node, partial(operations.literal, CONSTANTS[name]))
             case ast.Name(name):
                 return self._refuse(node, unknown("name", name, self.known))
             case ast.Constant(int() | float() | complex() as number):
                 return self._operation(node, partial(operations.literal, number))
             case ast.UnaryOp(op, operand) if type(op) in _UNARY:
                 return self._operation(node, _UNARY[type(op)], operand)
-            case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
-                arithmetic = partial(operations.arithmetic, _ARITHMETIC[type(op)])
-                return self._operation(node, arithmetic, left, right)
+            case ast.BinOp(left, op, right) if type(op) in _BINARY:
+                return self._operation(node, _BINARY[type(op)], left, right)
             case ast.BoolOp(op, values):
                 join = partial(operations.logic, "and" if isinstance(op, ast.And) else "or")
                 return self._operation(node, lambda *args: reduce(join, args), *values)
@@ -123,6 +144,13 @@ class BodyParser:
                 return self._operation(node, chain, left, *others)
             case ast.IfExp(test, body, orelse):
                 return self._operation(node, operations.choose, test, body, orelse)
+            case ast.Call(ast.Attribute(ast.Name(module), name)) if module not in self.known:
+                hint = (
+                    f"write {name}(...)"
+                    if name in FUNCTIONS
+                    else unknown("function", name, FUNCTIONS)
+                )
+                return self._refuse(node, f"a body has no module {module!r}; {hint}")
             case ast.Attribute(value, name) if name in _PARTS:
                 return self._operation(node, partial(operations.part, _PARTS.index(name)), value)
             case ast.Attribute(value, name):
@@ -133,7 +161,9 @@ class BodyParser:
                 count, operation = FUNCTIONS[name]
                 if len(args) != count:
                     return self._refuse(
-                        node, f"{name} takes {count} arguments, not {len(args)}", *args
+                        node,
+                        f"{name} takes {count} argument{'s' * (count > 1)}, not {len(args)}",
+                        *args,
                     )
                 return self._operation(node, operation, *args)
         operands = (node.left, node.right) if isinstance(node, ast.BinOp) else ()

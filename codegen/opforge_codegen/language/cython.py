@@ -1,14 +1,27 @@
 """The IR in Cython, as the body of a loop over a block of elements."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from opforge_codegen.dtypes import BOOL, DType, of_size
 from opforge_codegen.language.ir import Loop, Node, Operand
-from opforge_codegen.language.printer import SPELLINGS, WRAPPING, Step, bare, live, name_steps
+from opforge_codegen.language.printer import (
+    SPELLINGS,
+    WRAPPING,
+    Step,
+    bare,
+    calls,
+    live,
+    name_steps,
+)
 
-_SPELLINGS = SPELLINGS | {"select": "({1} if {0} else {2})", "cast": "(<{to}_t>{0})"}
+_SPELLINGS = {
+    **SPELLINGS,
+    **calls("_{to}"),
+    "cast": "(<{to}_t>{0})",
+    "quotient": "({0} // {1})",
+    "select": "({1} if {0} else {2})",
+}
 
 
 @dataclass(frozen=True)
@@ -44,6 +57,8 @@ def listing(loop: Loop) -> Listing:
                     split.append(operand)
                     return f"{operand.name}__block{part}[{bare(index(position, 'step'))}]"
                 return _element(operand, index(position, "i"), part)
+            case Node("select", dtype) if loop.approximates and dtype.is_inexact:
+                return f"blend_{dtype}({', '.join(map(bare, args))})"
             case Node("attribute", dtype, _, position):
                 return f"attributes[{position}].{'real' if dtype.is_inexact else 'integer'}"
             case Node("widen", _, (Node("load", dtype, _, (int() as position, _)),)):
@@ -95,4 +110,4 @@ def _number(number: object) -> str:
     if isinstance(number, int):
         # Without a suffix, Cython makes a Python object of a large literal.
         return str(number) if abs(number) < 2**31 else f"{number % 2**64:#x}ULL"
-    return "INFINITY" if number == math.inf else repr(number)
+    return repr(number).replace("inf", "INFINITY").replace("nan", "NAN")

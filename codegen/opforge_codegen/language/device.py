@@ -1,5 +1,6 @@
 """The IR in the C that CUDA and OpenCL share, as a function of one element."""
 
+import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,9 +8,23 @@ from dataclasses import dataclass, replace
 from opforge_codegen.dtypes import BY_NAME, FLOAT64, DType
 from opforge_codegen.language import rewrites
 from opforge_codegen.language.ir import Loop, Node, Operand
-from opforge_codegen.language.printer import SPELLINGS, WRAPPING, Step, bare, live, name_steps
+from opforge_codegen.language.printer import (
+    SPELLINGS,
+    WRAPPING,
+    Step,
+    bare,
+    calls,
+    live,
+    name_steps,
+)
 
-_SPELLINGS = SPELLINGS | {"select": "({0} ? {1} : {2})", "cast": "(({to.storage}){0})"}
+_SPELLINGS = {
+    **SPELLINGS,
+    **calls(""),
+    "cast": "(({to.storage}){0})",
+    "quotient": "({0} / {1})",
+    "select": "({0} ? {1} : {2})",
+}
 _FLOAT32 = BY_NAME["float32"]
 _FLOAT32_OVERFLOW = float.fromhex("0x1.ffffffp127")
 
@@ -22,9 +37,8 @@ class Function:
     steps: tuple[Step, ...]
     stores: tuple[tuple[str, str], ...]
 
-    @property
-    def rounds_to_odd(self) -> bool:
-        return any(node.op == "round_to_odd" for node in self.loop.nodes())
+    def uses(self, op: str) -> bool:
+        return any(node.op == op for node in self.loop.nodes)
 
 
 def function(loop: Loop) -> Function:
@@ -74,8 +88,9 @@ def _number(number: float, dtype: DType) -> str:
     if isinstance(number, int):
         word = f"({'int64_t' if number < 0 else 'uint64_t'}){number % 2**64:#x}UL"
         return f"(({dtype.storage}){number if abs(number) < 2**31 else word})"
-    if abs(number) >= _FLOAT32_OVERFLOW and (dtype == _FLOAT32 or number == float("inf")):
-        return f"(({dtype.storage})float_of_bits(0x7F800000u))"
+    if not math.isfinite(number) or (abs(number) >= _FLOAT32_OVERFLOW and dtype == _FLOAT32):
+        bits = (0x7FC00000 if math.isnan(number) else 0x7F800000) | (number < 0) << 31
+        return f"(({dtype.storage})float_of_bits({bits:#X}u))"
     if dtype == _FLOAT32:
         return f"({struct.unpack('f', struct.pack('f', number))[0]!r}f)"
     return f"({number!r})"

@@ -5,8 +5,10 @@ Complex numbers, wide integers and 16-bit arithmetic are gone by the time code g
 
 import itertools
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from opforge_codegen.dtypes import BOOL, DType
+from opforge_codegen.language.library import APPROXIMATE
 
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
@@ -46,11 +48,17 @@ class Loop:
     #: Stores nothing, but tells whether its one result held for every element.
     reduces: bool = False
 
+    @cached_property
+    def approximates(self) -> bool:
+        """Whether it calls a function whose last bits depend on how the loop was vectorised."""
+        return any(node.op in APPROXIMATE for node in self.nodes)
+
     @property
     def takes_uniform(self) -> bool:
         """Whether it has a version for either input being one element. More would multiply code."""
-        return len(self.inputs) == 2 and not self.reduces
+        return len(self.inputs) == 2 and not (self.reduces or self.approximates)
 
+    @cached_property
     def nodes(self) -> list[Node]:
         """Every node that a result needs, arguments first."""
         pending = [part for parts in self.results for part in parts]

@@ -1,8 +1,6 @@
-"""The language's operators and functions, with NumPy's typing rules."""
+"""The language's basic operators, with NumPy's typing rules."""
 
 import operator
-from collections.abc import Callable
-from functools import partial
 
 from opforge_codegen import dtypes
 from opforge_codegen.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, WIDE, DType
@@ -27,13 +25,21 @@ def literal(number: complex) -> Value:
     return Value(COMPLEX128, (const(number.real, FLOAT64), const(number.imag, FLOAT64)), weak=True)
 
 
-def _integer_literal(value: Value) -> int | None:
+def literal_of(value: Value) -> float | None:
+    """The number, if `value` is an integer or float literal."""
     node = value.parts[0]
-    is_literal = value.weak and value.dtype.is_integer and node.op == "const"
-    return node.value if is_literal and isinstance(node.value, int) else None
+    if value.weak and node.op == "const" and value.dtype.kind not in ("bool", "complex"):
+        assert isinstance(node.value, int | float)
+        return node.value
+    return None
 
 
-def _common(a: Value, b: Value) -> DType:
+def _integer_literal(value: Value) -> int | None:
+    number = literal_of(value)
+    return number if isinstance(number, int) else None
+
+
+def common(a: Value, b: Value) -> DType:
     """The dtype in which two values meet."""
     if WIDE in (a.dtype, b.dtype):
         if max(a.dtype.rank, b.dtype.rank) > WIDE.rank:
@@ -54,7 +60,8 @@ def _common(a: Value, b: Value) -> DType:
     return weak.dtype
 
 
-def _numeric(dtype: DType, what: str, *refused: str) -> DType:
+def numeric(dtype: DType, what: str, *refused: str) -> DType:
+    """The dtype that `what` computes in, unless its kind is `refused`."""
     if dtype == WIDE:
         raise TypingError("with 'promote: exact', integer inputs can only be compared")
     if dtype.kind in refused:
@@ -68,22 +75,22 @@ def arithmetic(op: str, a: Value, b: Value) -> Value:
         a, b = (
             Value(INT64, convert(x, INT64).parts, True) if x.dtype == BOOL else x for x in (a, b)
         )
-        x, y = _integer_literal(a), _integer_literal(b)
-        if x is not None and y is not None and op != "div":
-            return literal(getattr(operator, op)(x, y))
+        x, y = literal_of(a), literal_of(b)
+        if x is not None and y is not None and (y or op != "div"):
+            return literal(float(x) / float(y) if op == "div" else getattr(operator, op)(x, y))
     if op == "div" and not (a.dtype.is_inexact or b.dtype.is_inexact):
-        _numeric(a.dtype, op), _numeric(b.dtype, op)
+        numeric(a.dtype, op), numeric(b.dtype, op)
         dtype = FLOAT64
     else:
-        dtype = _numeric(_common(a, b), "subtraction", *["bool"] * (op == "sub"))
+        dtype = numeric(common(a, b), "subtraction", *["bool"] * (op == "sub"))
     result = rewrites.arithmetic(op, convert(a, dtype), convert(b, dtype))
     return Value(dtype, result.parts, a.weak and b.weak)
 
 
 def negate(a: Value) -> Value:
-    if (number := _integer_literal(a)) is not None:
+    if (number := literal_of(a)) is not None:
         return literal(-number)
-    dtype = _numeric(a.dtype, "negation", "bool")
+    dtype = numeric(a.dtype, "negation", "bool")
     return Value(dtype, tuple(apply("neg", part) for part in convert(a, dtype).parts), a.weak)
 
 
@@ -93,7 +100,7 @@ def compare(op: str, a: Value, b: Value) -> Value:
         fitting = (to for to in dtypes.PROMOTION_ORDER if to.is_integer)
         dtype = next((to for to in fitting if _fits(a, to) and _fits(b, to)), WIDE)
     else:
-        dtype = _common(a, b)
+        dtype = common(a, b)
         # As in NumPy, a scalar is rounded to the array's own dtype.
         for weak, strong in ((a, b), (b, a)):
             if weak.weak and not strong.weak and strong.dtype.compute == dtype:
@@ -119,7 +126,7 @@ def invert(a: Value) -> Value:
 
 
 def choose(condition: Value, a: Value, b: Value) -> Value:
-    dtype = _common(a, b)
+    dtype = common(a, b)
     chosen = rewrites.select(truth(condition), convert(a, dtype), convert(b, dtype))
     return Value(dtype, chosen.parts, a.weak and b.weak)
 
@@ -135,7 +142,7 @@ def store(value: Value, to: DType) -> Value:
     if value.dtype.rank > to.rank:
         raise TypingError(f"this is {value.dtype}, but the result is {to}")
     if value.dtype == WIDE or to == WIDE:
-        _numeric(WIDE, "a result")
+        numeric(WIDE, "a result")
     if (
         (number := _integer_literal(value)) is not None
         and to.is_integer
@@ -143,42 +150,3 @@ def store(value: Value, to: DType) -> Value:
     ):
         raise TypingError(f"{number} does not fit {to}")
     return convert(value, to)
-
-
-def _abs(a: Value) -> Value:
-    if (number := _integer_literal(a)) is not None:
-        return literal(abs(number))
-    dtype = _numeric(a.dtype, "abs", "complex")
-    node = convert(a, dtype).node
-    if dtype.kind == "signed":
-        node = apply("select", apply("lt", node, const(0, dtype)), apply("neg", node), node)
-    return real(apply("abs", node) if dtype.is_inexact else node, a.weak)
-
-
-def _extreme(op: str, a: Value, b: Value) -> Value:
-    """NumPy's `minimum` or `maximum`: a NaN wins."""
-    return choose(logic("or", compare(op, a, b), real(rewrites.isnan(a))), a, b)
-
-
-def _complex(re: Value, im: Value) -> Value:
-    common = _numeric(_common(re, im), "complex()", "complex")
-    dtype = dtypes.complex_of(common) or COMPLEX128
-    parts = (convert(re, dtype.part).node, convert(im, dtype.part).node)
-    return Value(dtype, parts, re.weak and im.weak)
-
-
-def _conj(a: Value) -> Value:
-    if a.dtype.kind != "complex":
-        return a
-    return Value(a.dtype, (a.parts[0], apply("neg", a.parts[1])), a.weak)
-
-
-#: Each function's number of arguments and its meaning.
-FUNCTIONS: dict[str, tuple[int, Callable[..., Value]]] = {
-    "abs": (1, _abs),
-    "complex": (2, _complex),
-    "conj": (1, _conj),
-    "isnan": (1, lambda a: real(rewrites.isnan(a))),
-    "max": (2, partial(_extreme, "gt")),
-    "min": (2, partial(_extreme, "lt")),
-}

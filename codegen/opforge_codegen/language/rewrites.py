@@ -54,11 +54,13 @@ def cast(node: Node, to: DType) -> Node:
 def _bits(number: float, to: DType) -> int:
     """The nearest 16-bit float to a literal, so that no device needs float64 to round it."""
     bias, fraction = (1 << to.exponent_bits - 1) - 1, to.digits - 1
+    if math.isnan(number):
+        return to.infinity | 1 << fraction - 1
     size = min(abs(number), 2.0 ** (bias + 1))
     exponent = max(math.frexp(size)[1] - 1, 1 - bias) if size else 1 - bias
     # A significand that rounds up to two carries into the exponent, as it should.
     bits = (exponent + bias - 1 << fraction) + round(math.ldexp(size, fraction - exponent))
-    return bits | (number < 0) << 15
+    return bits | (math.copysign(1, number) < 0) << 15
 
 
 def convert(value: Value, to: DType) -> Value:

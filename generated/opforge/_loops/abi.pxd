@@ -24,9 +24,11 @@ ctypedef bint (*MapLoop)(
     char** data, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil
 
-# The elements that a map loop takes at a time: a whole number of the widest vectors of bytes.
 cdef enum:
+    # The elements that a map loop takes at a time: a whole number of the widest vectors of bytes.
     BLOCK = 64
+    # The arrays in and out of one loop. The generator allows as many.
+    MAX_OPERANDS = 16
 
 # Segment `s` is the entries up to `ends[s]`, from where the one before it ends, or from `first`.
 # An entry adds the row at `source + rows[entry] * stride`, times `weights[entry]` if there are any.

@@ -4,11 +4,13 @@
 The last block reaches back over the one before it, so that no scalar tail is left.
 """
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, NAN
 from libc.string cimport memcpy
 
-from .abi cimport BLOCK, Attribute
+from .abi cimport BLOCK, Attribute, MapLoop
 from .dtypes cimport *
+from .library cimport *
+from .maths cimport *
 from .shims cimport *
 
 
@@ -2797,7 +2799,7 @@ cdef bint cast__wide_integer__complex128(
     return True
 
 
-DIGEST = "83dd69335582d6aa"
+DIGEST = "9ea88a1c215c6f0b"
 LOOPS = {
     "cast__bool__int8": <size_t>cast__bool__int8,
     "cast__bool__int16": <size_t>cast__bool__int16,

@@ -1,8 +1,7 @@
+from opforge_runtime.abi cimport MAX_OPERANDS
 from opforge_runtime.core.view cimport MAX_DIMS, View
 
 cdef enum:
-    # The generator allows an elementwise op as many.
-    MAX_OPERANDS = 16
     # The bytes of one operand in a tile. A few such stay in the first-level cache.
     TILE = 16 << 10
 

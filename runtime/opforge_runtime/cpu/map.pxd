@@ -1,7 +1,7 @@
-from opforge_runtime.abi cimport Attribute, MapLoop
+from opforge_runtime.abi cimport MAX_OPERANDS, Attribute, MapLoop
 from opforge_runtime.core.dtypes cimport DType
 from opforge_runtime.core.view cimport View
-from opforge_runtime.cpu.grid cimport MAX_OPERANDS, Cursor, Grid
+from opforge_runtime.cpu.grid cimport Cursor, Grid
 
 # An array as an elementwise loop meets it.
 cdef struct Operand:

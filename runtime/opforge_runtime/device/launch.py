@@ -44,6 +44,10 @@ def _templates() -> jinja2.Environment:
     )
 
 
+def render(template: str, **context: Any) -> str:
+    return _templates().get_template(f"{template}.j2").render(context)
+
+
 def walk(axes: Sequence[Axis]) -> dict[str, int | Sequence[int]]:
     """The words with which the templates' `locate` finds an item in each operand."""
     padded = [*axes, *[Axis(1, (0,) * len(axes[0].strides))] * (-len(axes) % RANK)]
@@ -76,11 +80,7 @@ def launch(
     key = (template, tuple(buffers), lengths, items >= 2**31, *static.items())
     if key not in device.kernels:
         names = {"buffers": tuple(buffers), "words": dict(lengths), "huge": items >= 2**31}
-        text = (
-            _templates()
-            .get_template(f"{template}.j2")
-            .render(static, group_size=device.group_size, **names)
-        )
+        text = render(template, **static, **names, group_size=device.group_size)
         if device.lacks_float64 and re.search(r"\bdouble(\b|_of_bits)", text):
             raise DTypeError(f"this needs float64 arithmetic, but {device.lacks_float64}")
         device.kernels[key] = device.compile(device.backend.primitives + text)

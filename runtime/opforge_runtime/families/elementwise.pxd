@@ -1,11 +1,10 @@
 from libc.stdint cimport int64_t, uint32_t
 
-from opforge_runtime.abi cimport Attribute, MapLoop
+from opforge_runtime.abi cimport MAX_OPERANDS, Attribute, MapLoop
 from opforge_runtime.core.driver cimport Driver
 from opforge_runtime.core.dtypes cimport MAX_DTYPES, DType, Kind
 from opforge_runtime.core.sizes cimport Call
 from opforge_runtime.core.view cimport View
-from opforge_runtime.cpu.grid cimport MAX_OPERANDS
 from opforge_runtime.cpu.map cimport Operand
 
 # A kernel, and the dtypes of its inputs and outputs.

@@ -1,11 +1,11 @@
 """The `map` family: the shapes and results of elementwise ops and their gradients."""
 
+from opforge_runtime.abi cimport MAX_OPERANDS
 from opforge_runtime.core.driver cimport ABSENT
 from opforge_runtime.core.dtypes cimport COMPLEX
 from opforge_runtime.core.output cimport accept_out, deliver, fresh, has_out, overlaps
 from opforge_runtime.core.sizes cimport *
 from opforge_runtime.core.view cimport View, elements, same_shape, start_view
-from opforge_runtime.cpu.grid cimport MAX_OPERANDS
 from opforge_runtime.cpu.map cimport Map, Operand, run_map
 from opforge_runtime.cpu.unbroadcast cimport run_summed
 from opforge_runtime.families.elementwise cimport Cell, Elementwise, Operands

@@ -1,6 +1,7 @@
 """Everything that the docs, docstrings and stubs claim in code."""
 
 import doctest
+import importlib.util
 import re
 
 import ml_dtypes
@@ -12,7 +13,7 @@ from opforge_codegen.families import FAMILIES
 from opforge_codegen.language.functions import FUNCTIONS
 from opforge_codegen.project import Project
 from opforge_codegen.spec.schema import OpEntry, SpecEntry
-from support.processes import ROOT, python
+from support.processes import ROOT, python, script
 from support.suite import each_op
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -54,8 +55,21 @@ def test_the_spec_page_covers_every_key_role_and_function():
     assert [name for name in names if not re.search(f"`{name}[`(]", text)] == []
 
 
+@pytest.mark.parametrize(
+    ("library", "module"), [("NumPy", "numpy"), ("PyTorch", "torch"), ("Paddle", "paddle")]
+)
+def test_equivalents_name_functions_that_exist(library, module):
+    if not importlib.util.find_spec(module):
+        pytest.skip(f"{module} is not installed")
+    calls = [op.equivalents.get(library) for op in Project(ROOT).suite.ops]
+    names = [call.partition("(")[0] for call in calls if call]
+    alias = "np" if module == "numpy" else module
+    found = script(f"import {module} as {alias}; print(sum(map(callable, [{', '.join(names)}])))")
+    assert int(found.split()[-1]) == len(names) > 0
+
+
 def test_links_lead_somewhere():
-    for page in [*PAGES, ROOT / "generated/docs/index.md"]:
+    for page in [*PAGES, *(ROOT / "generated/docs").rglob("*.md")]:
         for target in re.findall(r"\]\(([^):#]+)(?:#.*?)?\)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 

@@ -35,24 +35,20 @@ def _backticks(text: str, least: int) -> str:
 
 
 def fenced(text: str, language: str) -> str:
-    """A code block."""
+    """A code block, without trailing spaces."""
     fence = _backticks(text, 3)
-    return f"{fence}{language}\n{text}\n{fence}"
+    return "\n".join([fence + language, *(line.rstrip() for line in text.split("\n")), fence])
 
 
 def code(text: str) -> str:
-    """A code span, for a table's cell."""
+    """A code span, for a table's cell. No text gives no span."""
     ticks, pad = _backticks(text, 1), " " * ("`" in text)
-    return ticks + pad + text.replace("|", r"\|") + pad + ticks
-
-
-def one_line(text: str) -> str:
-    return " ".join(text.split())
+    return text and ticks + pad + text.replace("|", r"\|") + pad + ticks
 
 
 def summary(text: str) -> str:
     """The first paragraph, on one line."""
-    return one_line(text.split("\n\n")[0])
+    return " ".join(text.split("\n\n")[0].split())
 
 
 def names(dtypes: Iterable[DType]) -> tuple[str, ...]:

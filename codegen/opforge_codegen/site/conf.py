@@ -1,8 +1,9 @@
 """Sphinx's settings for every project. `build` adds the title and the front page."""
 
 import re
+from typing import Any
 
-from sphinx.addnodes import document, pending_xref
+from sphinx.addnodes import pending_xref
 from sphinx.application import Sphinx
 
 extensions = ["myst_parser"]
@@ -25,10 +26,11 @@ html_static_path = ["../templates/site.css"]
 html_css_files = ["site.css"]
 html_copy_source = False
 html_show_copyright = False
+html_show_sphinx = False
 html_use_index = False
 
 
-def _drop_line_anchors(app: Sphinx, page: document) -> None:
+def _drop_line_anchors(app: Sphinx, page: Any) -> None:
     """A forge's `ops.yaml#L7` leads to the page that shows the file."""
     for link in page.findall(pending_xref):
         link["reftarget"] = re.sub(r"(?<=.)#L\d+(-L?\d+)?$", "", link["reftarget"])

@@ -1,0 +1,1 @@
+"""`opforge test`: holds a built package to its references, its bodies and its examples."""

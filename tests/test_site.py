@@ -8,6 +8,7 @@ import pytest
 
 from opforge_codegen import site
 from opforge_codegen.project import Project
+from opforge_codegen.site import navigation, sources
 from support.processes import ROOT, python
 
 # The docs extra brings it.
@@ -197,6 +198,13 @@ def test_own_pages_are_sorted_into_the_sidebar_and_link_as_on_a_forge(tmp_path):
     assert texts(follow(follow(page, "notes"), "licence"), "pre") == ["Free."]
     assert follow(page, "data").read_text() == "1,2"
     assert (page.parent / read(page).select_one("article img")["src"]).read_text() == "<svg/>"
+
+
+def test_a_long_list_of_ops_stays_out_of_the_sidebar(tmp_path):
+    more = (f'  op{i}: {{signature: "(x: int8) -> int8", elementwise: x}}\n' for i in range(99))
+    suite = project(tmp_path, SPEC + "".join(more)).suite
+    trees = navigation.toctrees(sources.gather(tmp_path, suite), suite)
+    assert "matrix.md" in trees and "/ops/" not in trees
 
 
 def test_a_build_replaces_the_whole_site_or_nothing(tmp_path):

@@ -39,7 +39,8 @@ def _index_dtype(op: Op, pick: Picker, role: str) -> str:
     player = _player(op, role)
     assert player and player.variable
     declared = [dtype.name for dtype in op.variables[player.variable]]
-    return pick.one_of(*[name for name in ("int64", "int32") if name in declared] or declared)
+    usual: list[str] = [name for name in ("int64", "int32") if name in declared] or declared
+    return pick.one_of(*usual)
 
 
 def _table(op: Op, pick: Picker) -> tuple[Shape, int]:

@@ -1,0 +1,25 @@
+"""The ops in plain NumPy, which `opforge test` holds the kernels to."""
+
+import math
+
+import numpy as np
+
+
+def swiglu(gate, up, *, beta=1.0):
+    return gate * np.exp(-np.logaddexp(0, -beta * gate)) * up
+
+
+def gelu(x):
+    return x * np.vectorize(math.erfc)(-x / math.sqrt(2)) / 2
+
+
+def softplus(x, *, beta=1.0):
+    return np.logaddexp(0, beta * x) / beta
+
+
+def prelu(x, slope):
+    return np.maximum(x, 0) + slope * np.minimum(x, 0)
+
+
+def in_range(x, low, high):
+    return (np.clip(x, low, high) == x) & (low <= high)

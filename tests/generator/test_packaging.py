@@ -1,0 +1,96 @@
+"""A project, as pip sees it."""
+
+import os
+import shutil
+import tomllib
+import zipfile
+
+import pytest
+
+from opforge_codegen import scaffold
+from opforge_codegen.project import Project
+from opforge_codegen.selection import Selection
+from support.processes import ROOT, opforge, python, script
+
+EXAMPLE = ROOT / "examples/activations"
+
+pytestmark = pytest.mark.xdist_group("packaging")
+
+
+def pip(*arguments, **options):
+    """With nothing of opforge's in reach of an isolated build."""
+    return python("-m", "pip", *arguments, "--no-deps", PYTHONPATH="", **options)
+
+
+def metadata(folder):
+    return python("setup.py", "--name", cwd=folder, check=False)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return scaffold.create(tmp_path / "my-ops")
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """Part of the example, built from its sdist."""
+    folder = tmp_path_factory.mktemp("wheel")
+    shutil.copytree(
+        EXAMPLE, folder / "project", ignore=shutil.ignore_patterns("generated", "build")
+    )
+    Project(folder / "project", Selection(("swiglu", "in_range"), ("bfloat16", "int8"))).generate()
+    script(
+        "from setuptools.build_meta import build_sdist; build_sdist('..')", cwd=folder / "project"
+    )
+    pip("wheel", *folder.glob("*.tar.gz"), cwd=folder)
+    (built,) = folder.glob("*.whl")
+    return built
+
+
+def test_a_new_project_works_at_once(project):
+    printed = opforge("test", project.root).stdout
+    assert "ok      leaky_relu: cpu (4 dtypes)" in printed
+    assert "finite differences" in printed
+    assert "1 passed" in python("-m", "pytest", cwd=project.root).stdout
+
+
+def test_the_wheel_runs_with_no_compiler(wheel, tmp_path):
+    pip("install", "--target", tmp_path, wheel)
+    calls = """
+        import activations as ops, numpy as np
+        print(ops.swiglu(np.array([2, 4], "bfloat16"), 3.0, beta=0.0).tolist())
+        print(ops.in_range(np.int8([1, 5]), 2, 5).tolist(), *ops.registry)
+    """
+    path = os.pathsep.join([str(tmp_path), str(ROOT / "runtime")])
+    printed = script(calls, PATH="", CC="", PYTHONPATH=path)
+    assert printed == "[3.0, 6.0]\n[False, True] swiglu swiglu_grad in_range"
+
+
+def test_the_wheel_holds_the_package_with_its_stubs_and_asks_for_no_opforge(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+        description = archive.read("activations-0.1.0.dist-info/METADATA").decode()
+    assert {"activations/py.typed", "activations/_entry.pyi"} <= set(names)
+    assert {name.split("/")[0] for name in names} == {"activations", "activations-0.1.0.dist-info"}
+    assert "Requires-Dist: numpy" in description
+    assert "Requires-Dist: opforge" not in description
+
+
+def test_the_example_is_packaged_as_a_new_project_is(tmp_path):
+    new = scaffold.create(tmp_path / "activations").root
+    for name in ("setup.py", "pyproject.toml"):
+        assert (new / name).read_text() == (EXAMPLE / name).read_text()
+    requires = tomllib.loads((new / "pyproject.toml").read_text())["build-system"]["requires"]
+    assert [name.split(">")[0] for name in requires] == ["setuptools", "Cython", "numpy"]
+
+
+def test_the_build_refuses_a_stale_folder_but_not_other_line_endings(project):
+    Project(project.root, Selection(dtypes=("float32",))).generate()
+    text = project.spec.read_bytes()
+    project.spec.write_bytes(text.replace(b"\n", b"\r\n"))
+    assert metadata(project.root).stdout.strip() == "my_ops"
+    project.spec.write_bytes(text.replace(b"0.01", b"0.02"))
+    refusal = metadata(project.root).stderr
+    assert "ops.yaml changed; run 'opforge generate --dtypes float32'" in refusal
+    shutil.rmtree(project.generated)
+    assert "generated/ is missing; run 'opforge generate'" in metadata(project.root).stderr

@@ -35,7 +35,10 @@ def test_docstring_examples(name):
     run_examples(getattr(ops, name).__doc__, name)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "pycon")], ids=lambda p: p.name)
+# The tutorial's examples need its package, which test_tutorial.py builds.
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "pycon") and p.stem != "tutorial"], ids=lambda p: p.name
+)
 def test_page_examples(page):
     run_examples("\n".join(blocks(page, "pycon")), page.name)
 

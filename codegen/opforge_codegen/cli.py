@@ -22,6 +22,7 @@ app = typer.Typer(
     epilog="Exit codes: 0 for success, 1 for a failure or a stale generated/, 2 for bad usage.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -167,13 +168,17 @@ def build() -> None:
 @app.command()
 def test(
     ops: Annotated[
-        list[str] | None, typer.Argument(metavar="[OP]...", help="Test only these ops.")
+        list[str] | None, typer.Argument(metavar="OP", help="Test only these ops.")
     ] = None,
     backends: Annotated[
         list[str] | None, typer.Option(metavar="NAME,...", help="Test only these backends.")
     ] = None,
 ) -> None:
-    """Build, then check every op on each backend and dtype, its gradient, and its examples."""
+    """Build, then check every op against NumPy.
+
+    Each backend and dtype is held to the op's reference or body, each gradient to finite
+    differences, and each example to its output.
+    """
     from opforge_codegen.plugins import with_plugins
 
     with _reporting():
@@ -216,7 +221,10 @@ def docs() -> None:
 def list_ops(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not Markdown.")] = False,
 ) -> None:
-    """Print the op x backend x dtype matrix, with installed plug-in backends."""
+    """Print the op x backend x dtype matrix.
+
+    It includes the plug-in backends that are installed.
+    """
     from opforge_codegen.emit.pages import matrix
     from opforge_codegen.plugins import with_plugins
 

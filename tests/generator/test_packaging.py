@@ -4,6 +4,7 @@ import os
 import shutil
 import tomllib
 import zipfile
+from dataclasses import replace
 
 import pytest
 
@@ -47,6 +48,14 @@ def wheel(tmp_path_factory):
     return built
 
 
+@pytest.fixture(scope="module")
+def installed(wheel):
+    """Settings for a process that has the wheel and the runtime, and no compiler."""
+    target = wheel.with_name("site")
+    pip("install", "--target", target, wheel)
+    return {"PYTHONPATH": os.pathsep.join([str(target), str(ROOT / "runtime")]), "PATH": ""}
+
+
 def test_a_new_project_works_at_once(project):
     printed = opforge("test", project.root).stdout
     assert "ok      leaky_relu: cpu (4 dtypes)" in printed
@@ -54,16 +63,27 @@ def test_a_new_project_works_at_once(project):
     assert "1 passed" in python("-m", "pytest", cwd=project.root).stdout
 
 
-def test_the_wheel_runs_with_no_compiler(wheel, tmp_path):
-    pip("install", "--target", tmp_path, wheel)
+def test_the_wheel_runs_with_no_compiler(installed):
     calls = """
         import activations as ops, numpy as np
         print(ops.swiglu(np.array([2, 4], "bfloat16"), 3.0, beta=0.0).tolist())
         print(ops.in_range(np.int8([1, 5]), 2, 5).tolist(), *ops.registry)
     """
-    path = os.pathsep.join([str(tmp_path), str(ROOT / "runtime")])
-    printed = script(calls, PATH="", CC="", PYTHONPATH=path)
+    printed = script(calls, **installed)
     assert printed == "[3.0, 6.0]\n[False, True] swiglu swiglu_grad in_range"
+
+
+def test_the_wheel_refuses_a_runtime_of_another_abi(installed):
+    load = """
+        import opforge_runtime.api
+        connect = opforge_runtime.api.connect
+        opforge_runtime.api.connect = lambda package, version: connect(package, version + 1)
+        try:
+            import activations
+        except ImportError as error:
+            print(error)
+    """
+    assert script(load, **installed).startswith("activations was built for opforge's ABI")
 
 
 def test_the_wheel_holds_the_package_with_its_stubs_and_asks_for_no_opforge(wheel):
@@ -94,3 +114,14 @@ def test_the_build_refuses_a_stale_folder_but_not_other_line_endings(project):
     assert "ops.yaml changed; run 'opforge generate --dtypes float32'" in refusal
     shutil.rmtree(project.generated)
     assert "generated/ is missing; run 'opforge generate'" in metadata(project.root).stderr
+
+
+def test_the_build_refuses_a_changed_file_that_the_spec_names(project):
+    template = project.root / "größe.pyx.j2"
+    template.write_text("first")
+    own = Project(project.root)
+    own.declared = replace(own.declared, sources=(template.name,))
+    own.generate()
+    assert metadata(project.root).returncode == 0
+    template.write_text("second")
+    assert f"{template.name} changed; run 'opforge generate'" in metadata(project.root).stderr

@@ -166,6 +166,7 @@ def check_gradient(folder, dtype, body, formula):
             "grad * y / cos(x * y) ** 2",
             "1.001 * grad * y / cos(x * y) ** 2",
         ),
+        ("float64", "exp(100 * x)", "100 * grad * exp(100 * x)", "grad * exp(100 * x)"),
         ("complex64", "x * y", "grad * conj(y)", "grad * y"),
         ("complex128", "conj(x)", "conj(grad)", "grad"),
         ("complex128", "abs(x)", "grad.real * x / abs(x)", "grad * x / abs(x)"),

@@ -16,9 +16,10 @@ def is_inexact(dtype: np.dtype[Any]) -> bool:
 
 
 def _limits(dtype: np.dtype[Any]) -> tuple[float, float]:
-    """The epsilon and the smallest positive number."""
+    """The epsilon, and the size below which storing or computing loses all accuracy."""
     info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
-    return float(info.eps), float(info.smallest_subnormal)
+    computing = np.finfo(np.result_type(dtype, np.float32))
+    return float(info.eps), max(float(info.smallest_subnormal), float(computing.smallest_normal))
 
 
 def rounding_error(x: Array) -> float:

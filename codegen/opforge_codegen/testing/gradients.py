@@ -11,8 +11,9 @@ from opforge_codegen.testing.families import Arguments
 from opforge_codegen.testing.picker import Array, Picker
 from opforge_codegen.testing.report import Failure, Skip, mismatch
 
-#: Relative to the input. Quotients from both sides and of two sizes differ at a kink or a jump.
-_STEPS = (1e-6, -1e-6, 4e-6, -4e-6)
+#: Relative to the input. Quotients from both sides and of unrelated sizes differ at a kink, at a
+#: jump, and where the body swings faster than they can follow.
+_STEPS = (1e-6, -1e-6, 3.14159e-6, -2.71828e-6)
 #: Quotients that differ by more than this share of their size say nothing.
 _ROUGH = 1e-2
 
@@ -64,6 +65,7 @@ def _slope(op: Op, body: str, arguments: Arguments, name: str, direction: comple
         [(loss(x + direction * scale * h).value - here.value) / (scale * h) for h in _STEPS]
     )
     slope, spread = quotients[:2].mean(axis=0), np.ptp(quotients, axis=0)
-    noise = (here.slack + 4 * np.finfo(float).eps * abs(here.value)) / (scale * _STEPS[0])
+    rounding = 4 * np.finfo(float).eps * abs(here.value) + np.finfo(float).smallest_normal
+    noise = (here.slack + rounding) / (scale * _STEPS[0])
     smooth = (spread <= _ROUGH * abs(slope) + 2 * noise) & np.isfinite(slope)
     return Estimate(slope, np.where(smooth, spread + noise + 1e-9 * abs(slope), np.inf))

@@ -54,7 +54,8 @@ def _common(*values: Value) -> np.dtype[Any]:
 
 def _power(base: Array, exponent: Array) -> Array:
     if base.dtype.kind != "i":
-        return np.asarray(np.power(base, exponent))
+        # In full, since NumPy takes shortcuts for a single exponent.
+        return np.asarray(np.power(base, np.full(np.broadcast(base, exponent).shape, exponent)))
     inverse = np.where(abs(base) == 1, np.power(base, exponent & 1), 0)
     return np.where(exponent < 0, inverse, np.power(base, np.maximum(exponent, 0)))
 
@@ -188,14 +189,17 @@ class Interpreter:
         return self._value(node).data.astype(bool)
 
     def _binary(self, op: ast.operator, a: Value, b: Value) -> Value:
-        dtype, origin = _common(a, b), max(a.origin, b.origin)
-        if dtype.kind == "b" and not isinstance(op, ast.BitAnd | ast.BitOr | ast.BitXor):
-            # Scalar bools count as integers, as in Python.
-            a = a if origin is Origin.ARRAY else Value(a.data.astype(np.int64), a.origin)
+        scalar_bools = _common(a, b).kind == "b" and max(a.origin, b.origin) is not Origin.ARRAY
+        if scalar_bools and not isinstance(op, ast.BitAnd | ast.BitOr | ast.BitXor):
+            # They count as integers, as in Python.
+            a = Value(a.data.astype(np.int64), a.origin)
         return self._apply(_OPERATORS[type(op)], a, b)
 
     def _apply(self, operation: Operation, *values: Value) -> Value:
-        dtype = _common(*values)
+        dtype, last = _common(*values), values[-1]
+        if operation.function is _power and last.origin is Origin.LITERAL and last.data == 0.5:
+            # As in NumPy. The two differ at -inf.
+            operation, values = FUNCTIONS["sqrt"], values[:1]
         if operation.floats and dtype.kind in "biu":
             dtype = np.dtype(np.float64)
         result = np.asarray(operation.function(*(self._cast(x.data, dtype) for x in values)))

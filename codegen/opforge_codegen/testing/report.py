@@ -53,8 +53,9 @@ def describe(op: str, outcomes: Sequence[Outcome]) -> str:
         if outcome.verdict is Verdict.SKIPPED:
             name = outcome.place if outcome.subject in passed else outcome.subject
             skipped.setdefault(outcome.detail, {})[name] = None
-    parts += [f"skipped {' and '.join(names)} ({why})" for why, names in skipped.items()]
     word = "FAILED" if failures else "ok" if passed else "skipped"
+    verb = "" if word == "skipped" else "skipped "
+    parts += [f"{verb}{' and '.join(names)} ({why})" for why, names in skipped.items()]
     lines = [f"{word:8}{op}: {', '.join(parts)}".removesuffix(": ")]
     for failure in failures[:_MOST_SHOWN]:
         lines += [f"  {op}, {failure.place}:", textwrap.indent(failure.detail, "    ")]

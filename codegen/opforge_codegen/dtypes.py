@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Literal
 
 Kind = Literal["bool", "signed", "unsigned", "floating", "complex"]
@@ -9,7 +10,7 @@ Kind = Literal["bool", "signed", "unsigned", "floating", "complex"]
 _RANKS: dict[Kind, int] = {"bool": 0, "signed": 1, "unsigned": 1, "floating": 2, "complex": 3}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DType:
     """One row of the table."""
 
@@ -33,37 +34,37 @@ class DType:
     def __str__(self) -> str:
         return self.name
 
-    @property
+    @cached_property
     def rank(self) -> int:
         """Orders the kinds: bool, integer, floating, complex."""
         return _RANKS[self.kind]
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         return self.kind in ("signed", "unsigned")
 
-    @property
+    @cached_property
     def is_inexact(self) -> bool:
         return self.kind in ("floating", "complex")
 
-    @property
+    @cached_property
     def compute(self) -> "DType":
         return BY_NAME[self.computes_as] if self.computes_as else self
 
-    @property
+    @cached_property
     def part(self) -> "DType":
         return BY_NAME[self.pair_of] if self.pair_of else self
 
-    @property
+    @cached_property
     def parts(self) -> int:
         return 2 if self.pair_of else 1
 
-    @property
+    @cached_property
     def values(self) -> range:
         """The values of an integer or bool dtype."""
         return range(-(1 << self.digits) if self.kind == "signed" else 0, 1 << self.digits)
 
-    @property
+    @cached_property
     def infinity(self) -> int:
         """The bits of +inf in a floating dtype."""
         return ((1 << self.exponent_bits) - 1) << (self.digits - 1)
@@ -122,6 +123,7 @@ def in_order(dtypes: Iterable[DType]) -> tuple[DType, ...]:
     return tuple(dtype for dtype in (*TABLE, WIDE) if dtype in chosen)
 
 
+@cache
 def promote(*dtypes: DType) -> DType:
     """NumPy's `result_type`: the first dtype that holds them all."""
     return next(to for to in PROMOTION_ORDER if all(to.holds(dtype) for dtype in dtypes))
@@ -132,6 +134,7 @@ def promotions(dtype: DType) -> tuple[DType, ...]:
     return tuple(to for to in TABLE if to.holds(dtype) and dtype != WIDE)
 
 
+@cache
 def of_size(kind: Kind, size: int) -> DType:
     return next(dtype for dtype in GROUPS[kind] if dtype.size == size)
 

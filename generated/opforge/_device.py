@@ -839,8 +839,8 @@ DEVICE void less_than__bool(
 ) {
     uint8_t t0 = x__data[0];
     uint8_t x_ = t0 != ((uint8_t)0);
-    uint8_t t2 = y__data[0];
-    uint8_t y_ = t2 != ((uint8_t)0);
+    uint8_t t1 = y__data[0];
+    uint8_t y_ = t1 != ((uint8_t)0);
     out__0__data[0] = x_ < y_;
 }
 """
@@ -931,14 +931,14 @@ DEVICE void less_than__float16(
 ) {
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
-    int16_t t2 = (int16_t)x_;
-    int16_t t3 = t2 >> ((int16_t)15);
-    int16_t t4 = t2 & ((int16_t)32767);
-    int16_t t5 = (int16_t)y_;
-    int16_t t6 = t5 >> ((int16_t)15);
-    int16_t t7 = t5 & ((int16_t)32767);
-    uint8_t t8 = ((int16_t)((uint32_t)(t4 ^ t3) - (uint32_t)t3)) < ((int16_t)((uint32_t)(t7 ^ t6) - (uint32_t)t6));
-    out__0__data[0] = t8 & (((t4 > t7) ? t4 : t7) <= ((int16_t)31744));
+    int16_t t0 = (int16_t)x_;
+    int16_t t1 = t0 >> ((int16_t)15);
+    int16_t t2 = t0 & ((int16_t)32767);
+    int16_t t3 = (int16_t)y_;
+    int16_t t4 = t3 >> ((int16_t)15);
+    int16_t t5 = t3 & ((int16_t)32767);
+    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) < ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
+    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)31744));
 }
 """
 
@@ -948,14 +948,14 @@ DEVICE void less_than__bfloat16(
 ) {
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
-    int16_t t2 = (int16_t)x_;
-    int16_t t3 = t2 >> ((int16_t)15);
-    int16_t t4 = t2 & ((int16_t)32767);
-    int16_t t5 = (int16_t)y_;
-    int16_t t6 = t5 >> ((int16_t)15);
-    int16_t t7 = t5 & ((int16_t)32767);
-    uint8_t t8 = ((int16_t)((uint32_t)(t4 ^ t3) - (uint32_t)t3)) < ((int16_t)((uint32_t)(t7 ^ t6) - (uint32_t)t6));
-    out__0__data[0] = t8 & (((t4 > t7) ? t4 : t7) <= ((int16_t)32640));
+    int16_t t0 = (int16_t)x_;
+    int16_t t1 = t0 >> ((int16_t)15);
+    int16_t t2 = t0 & ((int16_t)32767);
+    int16_t t3 = (int16_t)y_;
+    int16_t t4 = t3 >> ((int16_t)15);
+    int16_t t5 = t3 & ((int16_t)32767);
+    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) < ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
+    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)32640));
 }
 """
 
@@ -988,8 +988,8 @@ DEVICE void less_than__complex64(
     float y__0 = y__data[0];
     float y__1 = y__data[1];
     uint8_t before_ = (x__0 < y__0) | ((x__0 == y__0) & (x__1 < y__1));
-    uint8_t t5 = (before_ & ((x__1 != x__1) ^ ((uint8_t)1))) & ((y__1 != y__1) ^ ((uint8_t)1));
-    out__0__data[0] = t5;
+    uint8_t t0 = (before_ & ((x__1 != x__1) ^ ((uint8_t)1))) & ((y__1 != y__1) ^ ((uint8_t)1));
+    out__0__data[0] = t0;
 }
 """
 
@@ -1002,8 +1002,8 @@ DEVICE void less_than__complex128(
     double y__0 = y__data[0];
     double y__1 = y__data[1];
     uint8_t before_ = (x__0 < y__0) | ((x__0 == y__0) & (x__1 < y__1));
-    uint8_t t5 = (before_ & ((x__1 != x__1) ^ ((uint8_t)1))) & ((y__1 != y__1) ^ ((uint8_t)1));
-    out__0__data[0] = t5;
+    uint8_t t0 = (before_ & ((x__1 != x__1) ^ ((uint8_t)1))) & ((y__1 != y__1) ^ ((uint8_t)1));
+    out__0__data[0] = t0;
 }
 """
 
@@ -1015,8 +1015,8 @@ DEVICE void less_than__wide_integer(
     int64_t x__1 = x__data[1];
     int64_t y__0 = y__data[0];
     int64_t y__1 = y__data[1];
-    uint8_t t4 = (x__0 < y__0) | ((x__0 == y__0) & (((uint64_t)x__1) < ((uint64_t)y__1)));
-    out__0__data[0] = t4;
+    uint8_t t0 = (x__0 < y__0) | ((x__0 == y__0) & (((uint64_t)x__1) < ((uint64_t)y__1)));
+    out__0__data[0] = t0;
 }
 """
 
@@ -1026,8 +1026,8 @@ DEVICE void less_equal__bool(
 ) {
     uint8_t t0 = x__data[0];
     uint8_t x_ = t0 != ((uint8_t)0);
-    uint8_t t2 = y__data[0];
-    uint8_t y_ = t2 != ((uint8_t)0);
+    uint8_t t1 = y__data[0];
+    uint8_t y_ = t1 != ((uint8_t)0);
     out__0__data[0] = x_ <= y_;
 }
 """
@@ -1118,14 +1118,14 @@ DEVICE void less_equal__float16(
 ) {
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
-    int16_t t2 = (int16_t)x_;
-    int16_t t3 = t2 >> ((int16_t)15);
-    int16_t t4 = t2 & ((int16_t)32767);
-    int16_t t5 = (int16_t)y_;
-    int16_t t6 = t5 >> ((int16_t)15);
-    int16_t t7 = t5 & ((int16_t)32767);
-    uint8_t t8 = ((int16_t)((uint32_t)(t4 ^ t3) - (uint32_t)t3)) <= ((int16_t)((uint32_t)(t7 ^ t6) - (uint32_t)t6));
-    out__0__data[0] = t8 & (((t4 > t7) ? t4 : t7) <= ((int16_t)31744));
+    int16_t t0 = (int16_t)x_;
+    int16_t t1 = t0 >> ((int16_t)15);
+    int16_t t2 = t0 & ((int16_t)32767);
+    int16_t t3 = (int16_t)y_;
+    int16_t t4 = t3 >> ((int16_t)15);
+    int16_t t5 = t3 & ((int16_t)32767);
+    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) <= ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
+    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)31744));
 }
 """
 
@@ -1135,14 +1135,14 @@ DEVICE void less_equal__bfloat16(
 ) {
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
-    int16_t t2 = (int16_t)x_;
-    int16_t t3 = t2 >> ((int16_t)15);
-    int16_t t4 = t2 & ((int16_t)32767);
-    int16_t t5 = (int16_t)y_;
-    int16_t t6 = t5 >> ((int16_t)15);
-    int16_t t7 = t5 & ((int16_t)32767);
-    uint8_t t8 = ((int16_t)((uint32_t)(t4 ^ t3) - (uint32_t)t3)) <= ((int16_t)((uint32_t)(t7 ^ t6) - (uint32_t)t6));
-    out__0__data[0] = t8 & (((t4 > t7) ? t4 : t7) <= ((int16_t)32640));
+    int16_t t0 = (int16_t)x_;
+    int16_t t1 = t0 >> ((int16_t)15);
+    int16_t t2 = t0 & ((int16_t)32767);
+    int16_t t3 = (int16_t)y_;
+    int16_t t4 = t3 >> ((int16_t)15);
+    int16_t t5 = t3 & ((int16_t)32767);
+    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) <= ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
+    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)32640));
 }
 """
 
@@ -1175,8 +1175,8 @@ DEVICE void less_equal__complex64(
     float y__0 = y__data[0];
     float y__1 = y__data[1];
     uint8_t before_ = (x__0 < y__0) | ((x__0 == y__0) & (x__1 <= y__1));
-    uint8_t t5 = (before_ & ((x__1 != x__1) ^ ((uint8_t)1))) & ((y__1 != y__1) ^ ((uint8_t)1));
-    out__0__data[0] = t5;
+    uint8_t t0 = (before_ & ((x__1 != x__1) ^ ((uint8_t)1))) & ((y__1 != y__1) ^ ((uint8_t)1));
+    out__0__data[0] = t0;
 }
 """
 
@@ -1189,8 +1189,8 @@ DEVICE void less_equal__complex128(
     double y__0 = y__data[0];
     double y__1 = y__data[1];
     uint8_t before_ = (x__0 < y__0) | ((x__0 == y__0) & (x__1 <= y__1));
-    uint8_t t5 = (before_ & ((x__1 != x__1) ^ ((uint8_t)1))) & ((y__1 != y__1) ^ ((uint8_t)1));
-    out__0__data[0] = t5;
+    uint8_t t0 = (before_ & ((x__1 != x__1) ^ ((uint8_t)1))) & ((y__1 != y__1) ^ ((uint8_t)1));
+    out__0__data[0] = t0;
 }
 """
 
@@ -1202,8 +1202,8 @@ DEVICE void less_equal__wide_integer(
     int64_t x__1 = x__data[1];
     int64_t y__0 = y__data[0];
     int64_t y__1 = y__data[1];
-    uint8_t t4 = (x__0 == y__0) & (((uint64_t)x__1) <= ((uint64_t)y__1));
-    out__0__data[0] = (x__0 < y__0) | t4;
+    uint8_t t0 = (x__0 == y__0) & (((uint64_t)x__1) <= ((uint64_t)y__1));
+    out__0__data[0] = (x__0 < y__0) | t0;
 }
 """
 
@@ -1213,8 +1213,8 @@ DEVICE void greater_than__bool(
 ) {
     uint8_t t0 = x__data[0];
     uint8_t x_ = t0 != ((uint8_t)0);
-    uint8_t t2 = y__data[0];
-    uint8_t y_ = t2 != ((uint8_t)0);
+    uint8_t t1 = y__data[0];
+    uint8_t y_ = t1 != ((uint8_t)0);
     out__0__data[0] = x_ > y_;
 }
 """
@@ -1305,14 +1305,14 @@ DEVICE void greater_than__float16(
 ) {
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
-    int16_t t2 = (int16_t)x_;
-    int16_t t3 = t2 >> ((int16_t)15);
-    int16_t t4 = t2 & ((int16_t)32767);
-    int16_t t5 = (int16_t)y_;
-    int16_t t6 = t5 >> ((int16_t)15);
-    int16_t t7 = t5 & ((int16_t)32767);
-    uint8_t t8 = ((int16_t)((uint32_t)(t4 ^ t3) - (uint32_t)t3)) > ((int16_t)((uint32_t)(t7 ^ t6) - (uint32_t)t6));
-    out__0__data[0] = t8 & (((t4 > t7) ? t4 : t7) <= ((int16_t)31744));
+    int16_t t0 = (int16_t)x_;
+    int16_t t1 = t0 >> ((int16_t)15);
+    int16_t t2 = t0 & ((int16_t)32767);
+    int16_t t3 = (int16_t)y_;
+    int16_t t4 = t3 >> ((int16_t)15);
+    int16_t t5 = t3 & ((int16_t)32767);
+    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) > ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
+    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)31744));
 }
 """
 
@@ -1322,14 +1322,14 @@ DEVICE void greater_than__bfloat16(
 ) {
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
-    int16_t t2 = (int16_t)x_;
-    int16_t t3 = t2 >> ((int16_t)15);
-    int16_t t4 = t2 & ((int16_t)32767);
-    int16_t t5 = (int16_t)y_;
-    int16_t t6 = t5 >> ((int16_t)15);
-    int16_t t7 = t5 & ((int16_t)32767);
-    uint8_t t8 = ((int16_t)((uint32_t)(t4 ^ t3) - (uint32_t)t3)) > ((int16_t)((uint32_t)(t7 ^ t6) - (uint32_t)t6));
-    out__0__data[0] = t8 & (((t4 > t7) ? t4 : t7) <= ((int16_t)32640));
+    int16_t t0 = (int16_t)x_;
+    int16_t t1 = t0 >> ((int16_t)15);
+    int16_t t2 = t0 & ((int16_t)32767);
+    int16_t t3 = (int16_t)y_;
+    int16_t t4 = t3 >> ((int16_t)15);
+    int16_t t5 = t3 & ((int16_t)32767);
+    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) > ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
+    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)32640));
 }
 """
 
@@ -1362,8 +1362,8 @@ DEVICE void greater_than__complex64(
     float y__0 = y__data[0];
     float y__1 = y__data[1];
     uint8_t after_ = (x__0 > y__0) | ((x__0 == y__0) & (x__1 > y__1));
-    uint8_t t5 = (after_ & ((x__1 != x__1) ^ ((uint8_t)1))) & ((y__1 != y__1) ^ ((uint8_t)1));
-    out__0__data[0] = t5;
+    uint8_t t0 = (after_ & ((x__1 != x__1) ^ ((uint8_t)1))) & ((y__1 != y__1) ^ ((uint8_t)1));
+    out__0__data[0] = t0;
 }
 """
 
@@ -1376,8 +1376,8 @@ DEVICE void greater_than__complex128(
     double y__0 = y__data[0];
     double y__1 = y__data[1];
     uint8_t after_ = (x__0 > y__0) | ((x__0 == y__0) & (x__1 > y__1));
-    uint8_t t5 = (after_ & ((x__1 != x__1) ^ ((uint8_t)1))) & ((y__1 != y__1) ^ ((uint8_t)1));
-    out__0__data[0] = t5;
+    uint8_t t0 = (after_ & ((x__1 != x__1) ^ ((uint8_t)1))) & ((y__1 != y__1) ^ ((uint8_t)1));
+    out__0__data[0] = t0;
 }
 """
 
@@ -1389,8 +1389,8 @@ DEVICE void greater_than__wide_integer(
     int64_t x__1 = x__data[1];
     int64_t y__0 = y__data[0];
     int64_t y__1 = y__data[1];
-    uint8_t t4 = (x__0 > y__0) | ((x__0 == y__0) & (((uint64_t)x__1) > ((uint64_t)y__1)));
-    out__0__data[0] = t4;
+    uint8_t t0 = (x__0 > y__0) | ((x__0 == y__0) & (((uint64_t)x__1) > ((uint64_t)y__1)));
+    out__0__data[0] = t0;
 }
 """
 
@@ -1400,8 +1400,8 @@ DEVICE void greater_equal__bool(
 ) {
     uint8_t t0 = x__data[0];
     uint8_t x_ = t0 != ((uint8_t)0);
-    uint8_t t2 = y__data[0];
-    uint8_t y_ = t2 != ((uint8_t)0);
+    uint8_t t1 = y__data[0];
+    uint8_t y_ = t1 != ((uint8_t)0);
     out__0__data[0] = x_ >= y_;
 }
 """
@@ -1492,14 +1492,14 @@ DEVICE void greater_equal__float16(
 ) {
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
-    int16_t t2 = (int16_t)x_;
-    int16_t t3 = t2 >> ((int16_t)15);
-    int16_t t4 = t2 & ((int16_t)32767);
-    int16_t t5 = (int16_t)y_;
-    int16_t t6 = t5 >> ((int16_t)15);
-    int16_t t7 = t5 & ((int16_t)32767);
-    uint8_t t8 = ((int16_t)((uint32_t)(t4 ^ t3) - (uint32_t)t3)) >= ((int16_t)((uint32_t)(t7 ^ t6) - (uint32_t)t6));
-    out__0__data[0] = t8 & (((t4 > t7) ? t4 : t7) <= ((int16_t)31744));
+    int16_t t0 = (int16_t)x_;
+    int16_t t1 = t0 >> ((int16_t)15);
+    int16_t t2 = t0 & ((int16_t)32767);
+    int16_t t3 = (int16_t)y_;
+    int16_t t4 = t3 >> ((int16_t)15);
+    int16_t t5 = t3 & ((int16_t)32767);
+    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) >= ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
+    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)31744));
 }
 """
 
@@ -1509,14 +1509,14 @@ DEVICE void greater_equal__bfloat16(
 ) {
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
-    int16_t t2 = (int16_t)x_;
-    int16_t t3 = t2 >> ((int16_t)15);
-    int16_t t4 = t2 & ((int16_t)32767);
-    int16_t t5 = (int16_t)y_;
-    int16_t t6 = t5 >> ((int16_t)15);
-    int16_t t7 = t5 & ((int16_t)32767);
-    uint8_t t8 = ((int16_t)((uint32_t)(t4 ^ t3) - (uint32_t)t3)) >= ((int16_t)((uint32_t)(t7 ^ t6) - (uint32_t)t6));
-    out__0__data[0] = t8 & (((t4 > t7) ? t4 : t7) <= ((int16_t)32640));
+    int16_t t0 = (int16_t)x_;
+    int16_t t1 = t0 >> ((int16_t)15);
+    int16_t t2 = t0 & ((int16_t)32767);
+    int16_t t3 = (int16_t)y_;
+    int16_t t4 = t3 >> ((int16_t)15);
+    int16_t t5 = t3 & ((int16_t)32767);
+    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) >= ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
+    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)32640));
 }
 """
 
@@ -1549,8 +1549,8 @@ DEVICE void greater_equal__complex64(
     float y__0 = y__data[0];
     float y__1 = y__data[1];
     uint8_t after_ = (x__0 > y__0) | ((x__0 == y__0) & (x__1 >= y__1));
-    uint8_t t5 = (after_ & ((x__1 != x__1) ^ ((uint8_t)1))) & ((y__1 != y__1) ^ ((uint8_t)1));
-    out__0__data[0] = t5;
+    uint8_t t0 = (after_ & ((x__1 != x__1) ^ ((uint8_t)1))) & ((y__1 != y__1) ^ ((uint8_t)1));
+    out__0__data[0] = t0;
 }
 """
 
@@ -1563,8 +1563,8 @@ DEVICE void greater_equal__complex128(
     double y__0 = y__data[0];
     double y__1 = y__data[1];
     uint8_t after_ = (x__0 > y__0) | ((x__0 == y__0) & (x__1 >= y__1));
-    uint8_t t5 = (after_ & ((x__1 != x__1) ^ ((uint8_t)1))) & ((y__1 != y__1) ^ ((uint8_t)1));
-    out__0__data[0] = t5;
+    uint8_t t0 = (after_ & ((x__1 != x__1) ^ ((uint8_t)1))) & ((y__1 != y__1) ^ ((uint8_t)1));
+    out__0__data[0] = t0;
 }
 """
 
@@ -1576,8 +1576,8 @@ DEVICE void greater_equal__wide_integer(
     int64_t x__1 = x__data[1];
     int64_t y__0 = y__data[0];
     int64_t y__1 = y__data[1];
-    uint8_t t4 = (x__0 == y__0) & (((uint64_t)x__1) >= ((uint64_t)y__1));
-    out__0__data[0] = (x__0 > y__0) | t4;
+    uint8_t t0 = (x__0 == y__0) & (((uint64_t)x__1) >= ((uint64_t)y__1));
+    out__0__data[0] = (x__0 > y__0) | t0;
 }
 """
 
@@ -1587,8 +1587,8 @@ DEVICE void equal__bool(
 ) {
     uint8_t t0 = x__data[0];
     uint8_t x_ = t0 != ((uint8_t)0);
-    uint8_t t2 = y__data[0];
-    uint8_t y_ = t2 != ((uint8_t)0);
+    uint8_t t1 = y__data[0];
+    uint8_t y_ = t1 != ((uint8_t)0);
     out__0__data[0] = x_ == y_;
 }
 """
@@ -1679,14 +1679,14 @@ DEVICE void equal__float16(
 ) {
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
-    int16_t t2 = (int16_t)x_;
-    int16_t t3 = t2 >> ((int16_t)15);
-    int16_t t4 = t2 & ((int16_t)32767);
-    int16_t t5 = (int16_t)y_;
-    int16_t t6 = t5 >> ((int16_t)15);
-    int16_t t7 = t5 & ((int16_t)32767);
-    uint8_t t8 = ((int16_t)((uint32_t)(t4 ^ t3) - (uint32_t)t3)) == ((int16_t)((uint32_t)(t7 ^ t6) - (uint32_t)t6));
-    out__0__data[0] = t8 & (((t4 > t7) ? t4 : t7) <= ((int16_t)31744));
+    int16_t t0 = (int16_t)x_;
+    int16_t t1 = t0 >> ((int16_t)15);
+    int16_t t2 = t0 & ((int16_t)32767);
+    int16_t t3 = (int16_t)y_;
+    int16_t t4 = t3 >> ((int16_t)15);
+    int16_t t5 = t3 & ((int16_t)32767);
+    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) == ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
+    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)31744));
 }
 """
 
@@ -1696,14 +1696,14 @@ DEVICE void equal__bfloat16(
 ) {
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
-    int16_t t2 = (int16_t)x_;
-    int16_t t3 = t2 >> ((int16_t)15);
-    int16_t t4 = t2 & ((int16_t)32767);
-    int16_t t5 = (int16_t)y_;
-    int16_t t6 = t5 >> ((int16_t)15);
-    int16_t t7 = t5 & ((int16_t)32767);
-    uint8_t t8 = ((int16_t)((uint32_t)(t4 ^ t3) - (uint32_t)t3)) == ((int16_t)((uint32_t)(t7 ^ t6) - (uint32_t)t6));
-    out__0__data[0] = t8 & (((t4 > t7) ? t4 : t7) <= ((int16_t)32640));
+    int16_t t0 = (int16_t)x_;
+    int16_t t1 = t0 >> ((int16_t)15);
+    int16_t t2 = t0 & ((int16_t)32767);
+    int16_t t3 = (int16_t)y_;
+    int16_t t4 = t3 >> ((int16_t)15);
+    int16_t t5 = t3 & ((int16_t)32767);
+    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) == ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
+    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)32640));
 }
 """
 
@@ -1769,8 +1769,8 @@ DEVICE void not_equal__bool(
 ) {
     uint8_t t0 = x__data[0];
     uint8_t x_ = t0 != ((uint8_t)0);
-    uint8_t t2 = y__data[0];
-    uint8_t y_ = t2 != ((uint8_t)0);
+    uint8_t t1 = y__data[0];
+    uint8_t y_ = t1 != ((uint8_t)0);
     out__0__data[0] = x_ != y_;
 }
 """
@@ -1861,14 +1861,14 @@ DEVICE void not_equal__float16(
 ) {
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
-    int16_t t2 = (int16_t)x_;
-    int16_t t3 = t2 >> ((int16_t)15);
-    int16_t t4 = t2 & ((int16_t)32767);
-    int16_t t5 = (int16_t)y_;
-    int16_t t6 = t5 >> ((int16_t)15);
-    int16_t t7 = t5 & ((int16_t)32767);
-    uint8_t t8 = ((int16_t)((uint32_t)(t4 ^ t3) - (uint32_t)t3)) != ((int16_t)((uint32_t)(t7 ^ t6) - (uint32_t)t6));
-    out__0__data[0] = t8 | (((t4 > t7) ? t4 : t7) > ((int16_t)31744));
+    int16_t t0 = (int16_t)x_;
+    int16_t t1 = t0 >> ((int16_t)15);
+    int16_t t2 = t0 & ((int16_t)32767);
+    int16_t t3 = (int16_t)y_;
+    int16_t t4 = t3 >> ((int16_t)15);
+    int16_t t5 = t3 & ((int16_t)32767);
+    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) != ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
+    out__0__data[0] = t6 | (((t2 > t5) ? t2 : t5) > ((int16_t)31744));
 }
 """
 
@@ -1878,14 +1878,14 @@ DEVICE void not_equal__bfloat16(
 ) {
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
-    int16_t t2 = (int16_t)x_;
-    int16_t t3 = t2 >> ((int16_t)15);
-    int16_t t4 = t2 & ((int16_t)32767);
-    int16_t t5 = (int16_t)y_;
-    int16_t t6 = t5 >> ((int16_t)15);
-    int16_t t7 = t5 & ((int16_t)32767);
-    uint8_t t8 = ((int16_t)((uint32_t)(t4 ^ t3) - (uint32_t)t3)) != ((int16_t)((uint32_t)(t7 ^ t6) - (uint32_t)t6));
-    out__0__data[0] = t8 | (((t4 > t7) ? t4 : t7) > ((int16_t)32640));
+    int16_t t0 = (int16_t)x_;
+    int16_t t1 = t0 >> ((int16_t)15);
+    int16_t t2 = t0 & ((int16_t)32767);
+    int16_t t3 = (int16_t)y_;
+    int16_t t4 = t3 >> ((int16_t)15);
+    int16_t t5 = t3 & ((int16_t)32767);
+    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) != ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
+    out__0__data[0] = t6 | (((t2 > t5) ? t2 : t5) > ((int16_t)32640));
 }
 """
 
@@ -1951,8 +1951,8 @@ DEVICE void equal_all__bool(
 ) {
     uint8_t t0 = x__data[0];
     uint8_t x_ = t0 != ((uint8_t)0);
-    uint8_t t2 = y__data[0];
-    uint8_t y_ = t2 != ((uint8_t)0);
+    uint8_t t1 = y__data[0];
+    uint8_t y_ = t1 != ((uint8_t)0);
     out__0__data[0] = x_ == y_;
 }
 """
@@ -2043,14 +2043,14 @@ DEVICE void equal_all__float16(
 ) {
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
-    int16_t t2 = (int16_t)x_;
-    int16_t t3 = t2 >> ((int16_t)15);
-    int16_t t4 = t2 & ((int16_t)32767);
-    int16_t t5 = (int16_t)y_;
-    int16_t t6 = t5 >> ((int16_t)15);
-    int16_t t7 = t5 & ((int16_t)32767);
-    uint8_t t8 = ((int16_t)((uint32_t)(t4 ^ t3) - (uint32_t)t3)) == ((int16_t)((uint32_t)(t7 ^ t6) - (uint32_t)t6));
-    out__0__data[0] = t8 & (((t4 > t7) ? t4 : t7) <= ((int16_t)31744));
+    int16_t t0 = (int16_t)x_;
+    int16_t t1 = t0 >> ((int16_t)15);
+    int16_t t2 = t0 & ((int16_t)32767);
+    int16_t t3 = (int16_t)y_;
+    int16_t t4 = t3 >> ((int16_t)15);
+    int16_t t5 = t3 & ((int16_t)32767);
+    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) == ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
+    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)31744));
 }
 """
 
@@ -2060,14 +2060,14 @@ DEVICE void equal_all__bfloat16(
 ) {
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
-    int16_t t2 = (int16_t)x_;
-    int16_t t3 = t2 >> ((int16_t)15);
-    int16_t t4 = t2 & ((int16_t)32767);
-    int16_t t5 = (int16_t)y_;
-    int16_t t6 = t5 >> ((int16_t)15);
-    int16_t t7 = t5 & ((int16_t)32767);
-    uint8_t t8 = ((int16_t)((uint32_t)(t4 ^ t3) - (uint32_t)t3)) == ((int16_t)((uint32_t)(t7 ^ t6) - (uint32_t)t6));
-    out__0__data[0] = t8 & (((t4 > t7) ? t4 : t7) <= ((int16_t)32640));
+    int16_t t0 = (int16_t)x_;
+    int16_t t1 = t0 >> ((int16_t)15);
+    int16_t t2 = t0 & ((int16_t)32767);
+    int16_t t3 = (int16_t)y_;
+    int16_t t4 = t3 >> ((int16_t)15);
+    int16_t t5 = t3 & ((int16_t)32767);
+    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) == ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
+    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)32640));
 }
 """
 

@@ -1296,4 +1296,4 @@ OPS = (
     ),
 )
 
-SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '026255d21db9e84b', 'map_less_than': '558363c8a25ba3e3', 'map_less_equal': '9658e345a396fc95', 'map_greater_than': '51f4b0066cd4a292', 'map_greater_equal': '7dd372fc6020c46b', 'map_equal': '519250f70e8f45ff', 'map_not_equal': '59983606962af9c5', 'map_equal_all': 'c970fff3000c8b73', 'map_complex': '34b58773d0f89dad', 'casts': '9ea88a1c215c6f0b', 'sums': '401f5a2755fe4170'})
+SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': 'c3ffd95b2a8c3678', 'map_less_than': 'f506c98265503ec3', 'map_less_equal': 'fbfee96612620146', 'map_greater_than': '7a212a1926b4b639', 'map_greater_equal': '5c8fd0d6d1be52b8', 'map_equal': 'b397ea8abf2bb19f', 'map_not_equal': '71d9b4ed2e9cad51', 'map_equal_all': '29d899faa0334173', 'map_complex': '3303934ca400dd3d', 'casts': '131e4473d4f32a71', 'sums': 'a9359c070a39ad81'})

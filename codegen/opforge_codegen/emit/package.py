@@ -30,10 +30,9 @@ def files(suite: Suite) -> Iterator[File]:
 
     compiled = [file("_entry.py", "entry.py")]
     for name, maps in (*loops.maps(suite).items(), ("casts", list(casts.values()))):
-        if maps:
-            compiled.append(
-                file(f"_loops/{name}.pyx", "map.pyx", loops=[*map(cython.listing, maps)])
-            )
+        if listings := [*map(cython.listing, maps)]:
+            called = dict.fromkeys(call.function for code in listings for call in code.calls)
+            compiled.append(file(f"_loops/{name}.pyx", "map.pyx", loops=listings, functions=called))
     if sums:
         compiled.append(file("_loops/sums.pyx", "sum.pyx", loops=[*dict.fromkeys(sums.values())]))
     # A compiled module and the registry both hold its digest, so a stale build is refused.

@@ -8,15 +8,7 @@ from dataclasses import dataclass, replace
 from opforge_codegen.dtypes import BY_NAME, FLOAT64, DType
 from opforge_codegen.language import rewrites
 from opforge_codegen.language.ir import Loop, Node, Operand
-from opforge_codegen.language.printer import (
-    SPELLINGS,
-    WRAPPING,
-    Step,
-    bare,
-    calls,
-    live,
-    name_steps,
-)
+from opforge_codegen.language.printer import SPELLINGS, WRAPPING, Namer, Step, bare, calls
 
 _SPELLINGS = {
     **SPELLINGS,
@@ -55,13 +47,9 @@ def function(loop: Loop) -> Function:
                     return f"float_of_bits((uint32_t)attributes[{2 * position + 1}])"
         return spell(node, args)
 
-    steps, text = name_steps(loop, spell_in_function)
-    stores = tuple(
-        (f"{output.name}__data[{position}]", bare(text[part]))
-        for output, parts in zip(loop.outputs, loop.results, strict=True)
-        for position, part in enumerate(parts)
-    )
-    return Function(loop, tuple(live(steps, (value for _, value in stores))), stores)
+    steps, values = Namer(loop, spell_in_function).name(loop.roots)
+    places = (f"{x.name}__data[{part}]" for x in loop.outputs for part in range(x.dtype.parts))
+    return Function(loop, steps, tuple(zip(places, map(bare, values), strict=True)))
 
 
 def in_compute_type(summand: Loop, dtype: DType) -> Loop:

@@ -4,6 +4,8 @@ Complex numbers, wide integers and 16-bit arithmetic are gone by the time code g
 """
 
 import itertools
+import operator
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,7 +15,7 @@ from opforge_codegen.language.library import APPROXIMATE
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Node:
     """One operation. Sharing is by identity, and `serial` orders arguments before their users.
 
@@ -50,24 +52,42 @@ class Loop:
 
     @cached_property
     def approximates(self) -> bool:
-        """Whether it calls a function whose last bits depend on how the loop was vectorised."""
+        """Whether it calls a function of the library whose last bits IEEE 754 leaves open."""
         return any(node.op in APPROXIMATE for node in self.nodes)
+
+    @property
+    def in_blocks(self) -> bool:
+        """Whether it takes at most a block of elements at a time."""
+        return self.approximates or not self.reduces
 
     @property
     def takes_uniform(self) -> bool:
         """Whether it has a version for either input being one element. More would multiply code."""
-        return len(self.inputs) == 2 and not (self.reduces or self.approximates)
+        return len(self.inputs) == 2 and not self.reduces
+
+    @cached_property
+    def roots(self) -> list[Node]:
+        return [part for parts in self.results for part in parts]
 
     @cached_property
     def nodes(self) -> list[Node]:
         """Every node that a result needs, arguments first."""
-        pending = [part for parts in self.results for part in parts]
-        seen = set()
-        while pending:
-            if (node := pending.pop()) not in seen:
-                seen.add(node)
-                pending += node.args
-        return sorted(seen, key=lambda node: node.serial)
+        return sorted(count_uses(self.roots), key=serial_of)
+
+
+serial_of = operator.attrgetter("serial")
+
+
+def count_uses(roots: Sequence[Node], leaves: Container[Node] = ()) -> dict[Node, int]:
+    """How often each node is needed for `roots`, not looking behind `leaves`."""
+    uses: dict[Node, int] = {}
+    pending = list(roots)
+    while pending:
+        node = pending.pop()
+        uses[node] = count = uses.get(node, 0) + 1
+        if count == 1 and node not in leaves:
+            pending += node.args
+    return uses
 
 
 def const(value: float, dtype: DType) -> Node:

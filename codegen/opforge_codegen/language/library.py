@@ -27,12 +27,16 @@ class Binding:
     dtype: DType
 
     @property
+    def arity(self) -> int:
+        return ARITY[self.name]
+
+    @property
     def _symbol(self) -> str:
         return self.name + "f" * (self.dtype.storage == "float")
 
     @property
     def _parameters(self) -> str:
-        return ", ".join([self.dtype.storage] * ARITY[self.name])
+        return ", ".join([self.dtype.storage] * self.arity)
 
     @property
     def _in_c(self) -> str:

@@ -109,7 +109,8 @@ def compare(op: str, a: Value, b: Value) -> Value:
         raise TypingError(
             "complex numbers have no order; give 'complex' its own body, on .real and .imag"
         )
-    return real(rewrites.compare(op, convert(a, dtype), convert(b, dtype)))
+    meeting = dtype if a.as_bits or b.as_bits else dtype.compute
+    return real(rewrites.compare(op, *(convert(convert(x, dtype), meeting) for x in (a, b))))
 
 
 def _fits(value: Value, to: DType) -> bool:

@@ -1,13 +1,12 @@
 """Prints the IR. A backend is a table of spellings, and a way to spell the leaves."""
 
-import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 from opforge_codegen.dtypes import DType
 from opforge_codegen.language import library
-from opforge_codegen.language.ir import COMPARISONS, Loop, Node
+from opforge_codegen.language.ir import COMPARISONS, Loop, Node, count_uses, serial_of
 
 _INFIX = {
     **{"add": "+", "sub": "-", "mul": "*", "div": "/"},
@@ -33,11 +32,13 @@ _LINE = 56
 Spell = Callable[[Node, Sequence[str]], str]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class Step:
     name: str
     node: Node
     expression: str
+    #: The steps that `expression` names.
+    needs: Sequence["Step"]
 
     @property
     def dtype(self) -> DType:
@@ -49,33 +50,42 @@ def calls(suffix: str) -> dict[str, str]:
     return {name: f"{name}{suffix}({', '.join(['{}'] * n)})" for name, n in library.ARITY.items()}
 
 
-def name_steps(loop: Loop, spell: Spell) -> tuple[list[Step], dict[Node, str]]:
-    """The assignments of a loop's body, and the text that then stands for each node."""
-    nodes = loop.nodes
-    uses = Counter(arg for node in nodes for arg in node.args)
-    uses.update(part for parts in loop.results for part in parts)
-    labels = dict(reversed(loop.labels))
-    text: dict[Node, str] = {}
-    steps: list[Step] = []
-    for node in nodes:
-        text[node] = spell(node, [text[arg] for arg in node.args])
-        # A load or a call inside a conditional expression would keep a loop from vectorising.
-        named = node in labels or "[" in text[node] or node.op in library.ARITY
-        if node.op != "const" and (named or uses[node] > 1 or len(text[node]) > _LINE):
-            steps.append(Step(labels.get(node, f"t{len(steps)}"), node, bare(text[node])))
-            text[node] = steps[-1].name
-    return steps, text
+class Namer:
+    """Cuts a loop's nodes into assignments. A node keeps its name from one pass to the next."""
 
+    def __init__(self, loop: Loop, spell: Spell) -> None:
+        self.spell = spell
+        self.names = dict(reversed(loop.labels))
+        self.temporaries = itertools.count()
 
-def live(steps: Sequence[Step], results: Iterable[str]) -> list[Step]:
-    """Drops the steps that a backend's spellings have left unused."""
-    needed = {name for result in results for name in re.findall(r"\w+", result)}
-    kept = []
-    for step in reversed(steps):
-        if step.name in needed:
-            kept.append(step)
-            needed.update(re.findall(r"\w+", step.expression))
-    return kept[::-1]
+    def name(
+        self, roots: Sequence[Node], leaves: Container[Node] = ()
+    ) -> tuple[tuple[Step, ...], list[str]]:
+        """The steps that compute `roots` from `leaves` and the operands, and each root's text."""
+        uses = count_uses(roots, leaves)
+        text: dict[Node, str] = {}
+        #: The steps whose names stand in each node's text. One that reads memory has none.
+        mentions: dict[Node, Sequence[Step]] = {}
+        for node in sorted(uses, key=serial_of):
+            args = () if node in leaves else node.args
+            spelled = self.spell(node, [text[arg] for arg in args])
+            needs = [] if "[" in spelled else [step for arg in args for step in mentions[arg]]
+            # A load inside a conditional expression would keep a loop from vectorising.
+            named = node in self.names or "[" in spelled or uses[node] > 1 or len(spelled) > _LINE
+            if named and node.op != "const":
+                if node not in self.names:
+                    self.names[node] = f"t{next(self.temporaries)}"
+                needs = [Step(self.names[node], node, bare(spelled), needs)]
+                spelled = self.names[node]
+            text[node], mentions[node] = spelled, needs
+        live = {step: None for root in roots for step in mentions[root]}
+        pending = list(live)
+        while pending:
+            fresh = [step for step in pending.pop().needs if step not in live]
+            live.update(dict.fromkeys(fresh))
+            pending += fresh
+        steps = sorted(live, key=lambda step: step.node.serial)
+        return tuple(steps), [text[root] for root in roots]
 
 
 def expression(node: Node, operand: str, spell: Spell) -> str:

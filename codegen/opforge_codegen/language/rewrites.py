@@ -8,12 +8,14 @@ from opforge_codegen.dtypes import BOOL, FLOAT64, INT64, UINT64, WIDE, DType
 from opforge_codegen.language.ir import Node, apply, const
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Value:
     dtype: DType
     parts: tuple[Node, ...]
     #: A literal or an attribute, which adapts to the other operand as a Python scalar does.
     weak: bool = False
+    #: A 16-bit float in a loop that only compares, where it is quicker not to widen it.
+    as_bits: bool = False
 
     @property
     def node(self) -> Node:
@@ -25,10 +27,12 @@ def real(node: Node, weak: bool = False) -> Value:
     return Value(node.dtype, (node,), weak)
 
 
-def load(position: int, dtype: DType) -> Value:
+def load(position: int, dtype: DType, as_bits: bool = False) -> Value:
     parts = tuple(Node("load", dtype.part, value=(position, part)) for part in range(dtype.parts))
     # NumPy reads any byte but 0 as true.
-    return real(apply("ne", parts[0], const(0, BOOL))) if dtype == BOOL else Value(dtype, parts)
+    if dtype == BOOL:
+        return real(apply("ne", parts[0], const(0, BOOL)))
+    return Value(dtype, parts, as_bits=as_bits)
 
 
 def cast(node: Node, to: DType) -> Node:

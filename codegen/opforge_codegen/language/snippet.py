@@ -36,9 +36,9 @@ class Snippet:
             self._too_deep()
         level: list[ast.AST] = list(self.statements)
         for _ in range(MAX_NESTING):
-            level = [child for node in level for child in ast.iter_child_nodes(node)]
-        if level:
-            self._too_deep()
+            if not (level := [child for node in level for child in ast.iter_child_nodes(node)]):
+                return
+        self._too_deep()
 
     def error(self, node: ast.stmt | ast.expr | ast.arg, cause: str) -> SnippetError:
         line = self._lines[node.lineno - 1].encode()

@@ -147,7 +147,8 @@ def _scope(op: Op, binding: Binding) -> tuple[tuple[ir.Operand, ...], dict[str, 
         for p in op.signature.parameters
         if p.element
     )
-    scope = {x.name: rewrites.load(position, x.dtype) for position, x in enumerate(inputs)}
+    compares = all(result.fixed == (BOOL,) for result in op.signature.results)
+    scope = {x.name: rewrites.load(k, x.dtype, compares) for k, x in enumerate(inputs)}
     for position, attribute in enumerate(op.attributes):
         node = ir.Node("attribute", _ATTRIBUTES[attribute.form], value=position)
         scope[attribute.name] = rewrites.real(node, weak=True)

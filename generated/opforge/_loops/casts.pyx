@@ -7,7 +7,7 @@ The last block reaches back over the one before it, so that no scalar tail is le
 from libc.math cimport INFINITY, NAN
 from libc.string cimport memcpy
 
-from .abi cimport BLOCK, Attribute, MapLoop
+from .abi cimport BLOCK, Attribute
 from .dtypes cimport *
 from .library cimport *
 from .maths cimport *
@@ -35,7 +35,7 @@ cdef bint cast__bool__int8(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__bool__int8__elements(<bool_in>data[0], <int8_out>data[1], attributes, 0, n, -1)
+        return cast__bool__int8__elements(<bool_in>data[0], <int8_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__bool__int8__elements(
@@ -66,7 +66,7 @@ cdef bint cast__bool__int16(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__bool__int16__elements(<bool_in>data[0], <int16_out>data[1], attributes, 0, n, -1)
+        return cast__bool__int16__elements(<bool_in>data[0], <int16_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__bool__int16__elements(
@@ -97,7 +97,7 @@ cdef bint cast__bool__int32(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__bool__int32__elements(<bool_in>data[0], <int32_out>data[1], attributes, 0, n, -1)
+        return cast__bool__int32__elements(<bool_in>data[0], <int32_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__bool__int32__elements(
@@ -128,7 +128,7 @@ cdef bint cast__bool__int64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__bool__int64__elements(<bool_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
+        return cast__bool__int64__elements(<bool_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__bool__int64__elements(
@@ -159,7 +159,7 @@ cdef bint cast__bool__uint8(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__bool__uint8__elements(<bool_in>data[0], <uint8_out>data[1], attributes, 0, n, -1)
+        return cast__bool__uint8__elements(<bool_in>data[0], <uint8_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__bool__uint8__elements(
@@ -190,7 +190,7 @@ cdef bint cast__bool__uint16(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__bool__uint16__elements(<bool_in>data[0], <uint16_out>data[1], attributes, 0, n, -1)
+        return cast__bool__uint16__elements(<bool_in>data[0], <uint16_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__bool__uint16__elements(
@@ -221,7 +221,7 @@ cdef bint cast__bool__uint32(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__bool__uint32__elements(<bool_in>data[0], <uint32_out>data[1], attributes, 0, n, -1)
+        return cast__bool__uint32__elements(<bool_in>data[0], <uint32_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__bool__uint32__elements(
@@ -252,7 +252,7 @@ cdef bint cast__bool__uint64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__bool__uint64__elements(<bool_in>data[0], <uint64_out>data[1], attributes, 0, n, -1)
+        return cast__bool__uint64__elements(<bool_in>data[0], <uint64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__bool__uint64__elements(
@@ -285,7 +285,7 @@ cdef bint cast__bool__float16(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__bool__float16__elements(<bool_in>data[0], <float16_out>data[1], attributes, 0, n, -1)
+        return cast__bool__float16__elements(<bool_in>data[0], <float16_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__bool__float16__elements(
@@ -316,7 +316,7 @@ cdef bint cast__bool__bfloat16(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__bool__bfloat16__elements(<bool_in>data[0], <bfloat16_out>data[1], attributes, 0, n, -1)
+        return cast__bool__bfloat16__elements(<bool_in>data[0], <bfloat16_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__bool__bfloat16__elements(
@@ -347,7 +347,7 @@ cdef bint cast__bool__float32(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__bool__float32__elements(<bool_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
+        return cast__bool__float32__elements(<bool_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__bool__float32__elements(
@@ -378,7 +378,7 @@ cdef bint cast__bool__float64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__bool__float64__elements(<bool_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
+        return cast__bool__float64__elements(<bool_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__bool__float64__elements(
@@ -410,7 +410,7 @@ cdef bint cast__bool__complex64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__bool__complex64__elements(<bool_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
+        return cast__bool__complex64__elements(<bool_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__bool__complex64__elements(
@@ -442,7 +442,7 @@ cdef bint cast__bool__complex128(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__bool__complex128__elements(<bool_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
+        return cast__bool__complex128__elements(<bool_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__bool__complex128__elements(
@@ -474,7 +474,7 @@ cdef bint cast__bool__wide_integer(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__bool__wide_integer__elements(<bool_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
+        return cast__bool__wide_integer__elements(<bool_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__bool__wide_integer__elements(
@@ -505,7 +505,7 @@ cdef bint cast__int8__int16(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int8__int16__elements(<int8_in>data[0], <int16_out>data[1], attributes, 0, n, -1)
+        return cast__int8__int16__elements(<int8_in>data[0], <int16_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int8__int16__elements(
@@ -536,7 +536,7 @@ cdef bint cast__int8__int32(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int8__int32__elements(<int8_in>data[0], <int32_out>data[1], attributes, 0, n, -1)
+        return cast__int8__int32__elements(<int8_in>data[0], <int32_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int8__int32__elements(
@@ -567,7 +567,7 @@ cdef bint cast__int8__int64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int8__int64__elements(<int8_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
+        return cast__int8__int64__elements(<int8_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int8__int64__elements(
@@ -600,7 +600,7 @@ cdef bint cast__int8__float16(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int8__float16__elements(<int8_in>data[0], <float16_out>data[1], attributes, 0, n, -1)
+        return cast__int8__float16__elements(<int8_in>data[0], <float16_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int8__float16__elements(
@@ -631,7 +631,7 @@ cdef bint cast__int8__bfloat16(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int8__bfloat16__elements(<int8_in>data[0], <bfloat16_out>data[1], attributes, 0, n, -1)
+        return cast__int8__bfloat16__elements(<int8_in>data[0], <bfloat16_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int8__bfloat16__elements(
@@ -662,7 +662,7 @@ cdef bint cast__int8__float32(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int8__float32__elements(<int8_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
+        return cast__int8__float32__elements(<int8_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int8__float32__elements(
@@ -693,7 +693,7 @@ cdef bint cast__int8__float64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int8__float64__elements(<int8_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
+        return cast__int8__float64__elements(<int8_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int8__float64__elements(
@@ -725,7 +725,7 @@ cdef bint cast__int8__complex64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int8__complex64__elements(<int8_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
+        return cast__int8__complex64__elements(<int8_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int8__complex64__elements(
@@ -757,7 +757,7 @@ cdef bint cast__int8__complex128(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int8__complex128__elements(<int8_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
+        return cast__int8__complex128__elements(<int8_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int8__complex128__elements(
@@ -773,8 +773,8 @@ cdef inline bint cast__int8__wide_integer__elements(
     const Attribute* attributes, Py_ssize_t start, Py_ssize_t n, int uniform,
 ) noexcept nogil:
     cdef Py_ssize_t step, i
-    cdef int64_t t1
     cdef int8_t t0
+    cdef int64_t t1
     for step in range(n):
         i = start + step
         t0 = source__data[i]
@@ -791,7 +791,7 @@ cdef bint cast__int8__wide_integer(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int8__wide_integer__elements(<int8_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
+        return cast__int8__wide_integer__elements(<int8_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int8__wide_integer__elements(
@@ -822,7 +822,7 @@ cdef bint cast__int16__int32(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int16__int32__elements(<int16_in>data[0], <int32_out>data[1], attributes, 0, n, -1)
+        return cast__int16__int32__elements(<int16_in>data[0], <int32_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int16__int32__elements(
@@ -853,7 +853,7 @@ cdef bint cast__int16__int64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int16__int64__elements(<int16_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
+        return cast__int16__int64__elements(<int16_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int16__int64__elements(
@@ -884,7 +884,7 @@ cdef bint cast__int16__float32(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int16__float32__elements(<int16_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
+        return cast__int16__float32__elements(<int16_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int16__float32__elements(
@@ -915,7 +915,7 @@ cdef bint cast__int16__float64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int16__float64__elements(<int16_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
+        return cast__int16__float64__elements(<int16_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int16__float64__elements(
@@ -947,7 +947,7 @@ cdef bint cast__int16__complex64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int16__complex64__elements(<int16_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
+        return cast__int16__complex64__elements(<int16_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int16__complex64__elements(
@@ -979,7 +979,7 @@ cdef bint cast__int16__complex128(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int16__complex128__elements(<int16_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
+        return cast__int16__complex128__elements(<int16_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int16__complex128__elements(
@@ -1013,7 +1013,7 @@ cdef bint cast__int16__wide_integer(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int16__wide_integer__elements(<int16_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
+        return cast__int16__wide_integer__elements(<int16_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int16__wide_integer__elements(
@@ -1044,7 +1044,7 @@ cdef bint cast__int32__int64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int32__int64__elements(<int32_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
+        return cast__int32__int64__elements(<int32_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int32__int64__elements(
@@ -1075,7 +1075,7 @@ cdef bint cast__int32__float64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int32__float64__elements(<int32_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
+        return cast__int32__float64__elements(<int32_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int32__float64__elements(
@@ -1107,7 +1107,7 @@ cdef bint cast__int32__complex128(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int32__complex128__elements(<int32_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
+        return cast__int32__complex128__elements(<int32_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int32__complex128__elements(
@@ -1141,7 +1141,7 @@ cdef bint cast__int32__wide_integer(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int32__wide_integer__elements(<int32_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
+        return cast__int32__wide_integer__elements(<int32_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int32__wide_integer__elements(
@@ -1172,7 +1172,7 @@ cdef bint cast__int64__float64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int64__float64__elements(<int64_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
+        return cast__int64__float64__elements(<int64_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int64__float64__elements(
@@ -1204,7 +1204,7 @@ cdef bint cast__int64__complex128(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int64__complex128__elements(<int64_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
+        return cast__int64__complex128__elements(<int64_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int64__complex128__elements(
@@ -1236,7 +1236,7 @@ cdef bint cast__int64__wide_integer(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__int64__wide_integer__elements(<int64_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
+        return cast__int64__wide_integer__elements(<int64_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__int64__wide_integer__elements(
@@ -1267,7 +1267,7 @@ cdef bint cast__uint8__int16(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint8__int16__elements(<uint8_in>data[0], <int16_out>data[1], attributes, 0, n, -1)
+        return cast__uint8__int16__elements(<uint8_in>data[0], <int16_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint8__int16__elements(
@@ -1298,7 +1298,7 @@ cdef bint cast__uint8__int32(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint8__int32__elements(<uint8_in>data[0], <int32_out>data[1], attributes, 0, n, -1)
+        return cast__uint8__int32__elements(<uint8_in>data[0], <int32_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint8__int32__elements(
@@ -1329,7 +1329,7 @@ cdef bint cast__uint8__int64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint8__int64__elements(<uint8_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
+        return cast__uint8__int64__elements(<uint8_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint8__int64__elements(
@@ -1360,7 +1360,7 @@ cdef bint cast__uint8__uint16(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint8__uint16__elements(<uint8_in>data[0], <uint16_out>data[1], attributes, 0, n, -1)
+        return cast__uint8__uint16__elements(<uint8_in>data[0], <uint16_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint8__uint16__elements(
@@ -1391,7 +1391,7 @@ cdef bint cast__uint8__uint32(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint8__uint32__elements(<uint8_in>data[0], <uint32_out>data[1], attributes, 0, n, -1)
+        return cast__uint8__uint32__elements(<uint8_in>data[0], <uint32_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint8__uint32__elements(
@@ -1422,7 +1422,7 @@ cdef bint cast__uint8__uint64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint8__uint64__elements(<uint8_in>data[0], <uint64_out>data[1], attributes, 0, n, -1)
+        return cast__uint8__uint64__elements(<uint8_in>data[0], <uint64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint8__uint64__elements(
@@ -1455,7 +1455,7 @@ cdef bint cast__uint8__float16(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint8__float16__elements(<uint8_in>data[0], <float16_out>data[1], attributes, 0, n, -1)
+        return cast__uint8__float16__elements(<uint8_in>data[0], <float16_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint8__float16__elements(
@@ -1486,7 +1486,7 @@ cdef bint cast__uint8__bfloat16(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint8__bfloat16__elements(<uint8_in>data[0], <bfloat16_out>data[1], attributes, 0, n, -1)
+        return cast__uint8__bfloat16__elements(<uint8_in>data[0], <bfloat16_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint8__bfloat16__elements(
@@ -1517,7 +1517,7 @@ cdef bint cast__uint8__float32(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint8__float32__elements(<uint8_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
+        return cast__uint8__float32__elements(<uint8_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint8__float32__elements(
@@ -1548,7 +1548,7 @@ cdef bint cast__uint8__float64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint8__float64__elements(<uint8_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
+        return cast__uint8__float64__elements(<uint8_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint8__float64__elements(
@@ -1580,7 +1580,7 @@ cdef bint cast__uint8__complex64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint8__complex64__elements(<uint8_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
+        return cast__uint8__complex64__elements(<uint8_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint8__complex64__elements(
@@ -1612,7 +1612,7 @@ cdef bint cast__uint8__complex128(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint8__complex128__elements(<uint8_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
+        return cast__uint8__complex128__elements(<uint8_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint8__complex128__elements(
@@ -1644,7 +1644,7 @@ cdef bint cast__uint8__wide_integer(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint8__wide_integer__elements(<uint8_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
+        return cast__uint8__wide_integer__elements(<uint8_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint8__wide_integer__elements(
@@ -1675,7 +1675,7 @@ cdef bint cast__uint16__int32(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint16__int32__elements(<uint16_in>data[0], <int32_out>data[1], attributes, 0, n, -1)
+        return cast__uint16__int32__elements(<uint16_in>data[0], <int32_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint16__int32__elements(
@@ -1706,7 +1706,7 @@ cdef bint cast__uint16__int64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint16__int64__elements(<uint16_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
+        return cast__uint16__int64__elements(<uint16_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint16__int64__elements(
@@ -1737,7 +1737,7 @@ cdef bint cast__uint16__uint32(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint16__uint32__elements(<uint16_in>data[0], <uint32_out>data[1], attributes, 0, n, -1)
+        return cast__uint16__uint32__elements(<uint16_in>data[0], <uint32_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint16__uint32__elements(
@@ -1768,7 +1768,7 @@ cdef bint cast__uint16__uint64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint16__uint64__elements(<uint16_in>data[0], <uint64_out>data[1], attributes, 0, n, -1)
+        return cast__uint16__uint64__elements(<uint16_in>data[0], <uint64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint16__uint64__elements(
@@ -1799,7 +1799,7 @@ cdef bint cast__uint16__float32(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint16__float32__elements(<uint16_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
+        return cast__uint16__float32__elements(<uint16_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint16__float32__elements(
@@ -1830,7 +1830,7 @@ cdef bint cast__uint16__float64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint16__float64__elements(<uint16_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
+        return cast__uint16__float64__elements(<uint16_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint16__float64__elements(
@@ -1862,7 +1862,7 @@ cdef bint cast__uint16__complex64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint16__complex64__elements(<uint16_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
+        return cast__uint16__complex64__elements(<uint16_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint16__complex64__elements(
@@ -1894,7 +1894,7 @@ cdef bint cast__uint16__complex128(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint16__complex128__elements(<uint16_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
+        return cast__uint16__complex128__elements(<uint16_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint16__complex128__elements(
@@ -1926,7 +1926,7 @@ cdef bint cast__uint16__wide_integer(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint16__wide_integer__elements(<uint16_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
+        return cast__uint16__wide_integer__elements(<uint16_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint16__wide_integer__elements(
@@ -1957,7 +1957,7 @@ cdef bint cast__uint32__int64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint32__int64__elements(<uint32_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
+        return cast__uint32__int64__elements(<uint32_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint32__int64__elements(
@@ -1988,7 +1988,7 @@ cdef bint cast__uint32__uint64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint32__uint64__elements(<uint32_in>data[0], <uint64_out>data[1], attributes, 0, n, -1)
+        return cast__uint32__uint64__elements(<uint32_in>data[0], <uint64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint32__uint64__elements(
@@ -2019,7 +2019,7 @@ cdef bint cast__uint32__float64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint32__float64__elements(<uint32_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
+        return cast__uint32__float64__elements(<uint32_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint32__float64__elements(
@@ -2051,7 +2051,7 @@ cdef bint cast__uint32__complex128(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint32__complex128__elements(<uint32_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
+        return cast__uint32__complex128__elements(<uint32_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint32__complex128__elements(
@@ -2083,7 +2083,7 @@ cdef bint cast__uint32__wide_integer(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint32__wide_integer__elements(<uint32_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
+        return cast__uint32__wide_integer__elements(<uint32_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint32__wide_integer__elements(
@@ -2114,7 +2114,7 @@ cdef bint cast__uint64__float64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint64__float64__elements(<uint64_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
+        return cast__uint64__float64__elements(<uint64_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint64__float64__elements(
@@ -2146,7 +2146,7 @@ cdef bint cast__uint64__complex128(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint64__complex128__elements(<uint64_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
+        return cast__uint64__complex128__elements(<uint64_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint64__complex128__elements(
@@ -2178,7 +2178,7 @@ cdef bint cast__uint64__wide_integer(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__uint64__wide_integer__elements(<uint64_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
+        return cast__uint64__wide_integer__elements(<uint64_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__uint64__wide_integer__elements(
@@ -2211,7 +2211,7 @@ cdef bint cast__float16__float32(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__float16__float32__elements(<float16_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
+        return cast__float16__float32__elements(<float16_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__float16__float32__elements(
@@ -2244,7 +2244,7 @@ cdef bint cast__float16__float64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__float16__float64__elements(<float16_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
+        return cast__float16__float64__elements(<float16_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__float16__float64__elements(
@@ -2278,7 +2278,7 @@ cdef bint cast__float16__complex64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__float16__complex64__elements(<float16_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
+        return cast__float16__complex64__elements(<float16_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__float16__complex64__elements(
@@ -2312,7 +2312,7 @@ cdef bint cast__float16__complex128(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__float16__complex128__elements(<float16_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
+        return cast__float16__complex128__elements(<float16_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__float16__complex128__elements(
@@ -2343,7 +2343,7 @@ cdef bint cast__bfloat16__float32(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__bfloat16__float32__elements(<bfloat16_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
+        return cast__bfloat16__float32__elements(<bfloat16_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__bfloat16__float32__elements(
@@ -2374,7 +2374,7 @@ cdef bint cast__bfloat16__float64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__bfloat16__float64__elements(<bfloat16_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
+        return cast__bfloat16__float64__elements(<bfloat16_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__bfloat16__float64__elements(
@@ -2406,7 +2406,7 @@ cdef bint cast__bfloat16__complex64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__bfloat16__complex64__elements(<bfloat16_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
+        return cast__bfloat16__complex64__elements(<bfloat16_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__bfloat16__complex64__elements(
@@ -2438,7 +2438,7 @@ cdef bint cast__bfloat16__complex128(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__bfloat16__complex128__elements(<bfloat16_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
+        return cast__bfloat16__complex128__elements(<bfloat16_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__bfloat16__complex128__elements(
@@ -2469,7 +2469,7 @@ cdef bint cast__float32__float64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__float32__float64__elements(<float32_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
+        return cast__float32__float64__elements(<float32_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__float32__float64__elements(
@@ -2501,7 +2501,7 @@ cdef bint cast__float32__complex64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__float32__complex64__elements(<float32_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
+        return cast__float32__complex64__elements(<float32_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__float32__complex64__elements(
@@ -2533,7 +2533,7 @@ cdef bint cast__float32__complex128(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__float32__complex128__elements(<float32_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
+        return cast__float32__complex128__elements(<float32_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__float32__complex128__elements(
@@ -2566,7 +2566,7 @@ cdef bint cast__float64__float16(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__float64__float16__elements(<float64_in>data[0], <float16_out>data[1], attributes, 0, n, -1)
+        return cast__float64__float16__elements(<float64_in>data[0], <float16_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__float64__float16__elements(
@@ -2597,7 +2597,7 @@ cdef bint cast__float64__bfloat16(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__float64__bfloat16__elements(<float64_in>data[0], <bfloat16_out>data[1], attributes, 0, n, -1)
+        return cast__float64__bfloat16__elements(<float64_in>data[0], <bfloat16_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__float64__bfloat16__elements(
@@ -2628,7 +2628,7 @@ cdef bint cast__float64__float32(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__float64__float32__elements(<float64_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
+        return cast__float64__float32__elements(<float64_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__float64__float32__elements(
@@ -2659,7 +2659,7 @@ cdef bint cast__float64__float64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__float64__float64__elements(<float64_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
+        return cast__float64__float64__elements(<float64_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__float64__float64__elements(
@@ -2691,7 +2691,7 @@ cdef bint cast__float64__complex128(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__float64__complex128__elements(<float64_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
+        return cast__float64__complex128__elements(<float64_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__float64__complex128__elements(
@@ -2726,7 +2726,7 @@ cdef bint cast__complex64__complex128(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__complex64__complex128__elements(<complex64_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
+        return cast__complex64__complex128__elements(<complex64_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__complex64__complex128__elements(
@@ -2757,7 +2757,7 @@ cdef bint cast__wide_integer__float64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__wide_integer__float64__elements(<wide_integer_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
+        return cast__wide_integer__float64__elements(<wide_integer_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__wide_integer__float64__elements(
@@ -2789,7 +2789,7 @@ cdef bint cast__wide_integer__complex128(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        cast__wide_integer__complex128__elements(<wide_integer_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
+        return cast__wide_integer__complex128__elements(<wide_integer_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             cast__wide_integer__complex128__elements(
@@ -2799,7 +2799,7 @@ cdef bint cast__wide_integer__complex128(
     return True
 
 
-DIGEST = "9ea88a1c215c6f0b"
+DIGEST = "131e4473d4f32a71"
 LOOPS = {
     "cast__bool__int8": <size_t>cast__bool__int8,
     "cast__bool__int16": <size_t>cast__bool__int16,

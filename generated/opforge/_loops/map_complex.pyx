@@ -7,7 +7,7 @@ The last block reaches back over the one before it, so that no scalar tail is le
 from libc.math cimport INFINITY, NAN
 from libc.string cimport memcpy
 
-from .abi cimport BLOCK, Attribute, MapLoop
+from .abi cimport BLOCK, Attribute
 from .dtypes cimport *
 from .library cimport *
 from .maths cimport *
@@ -38,7 +38,7 @@ cdef bint complex__float32(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        complex__float32__elements(<float32_in>data[0], <float32_in>data[1], <complex64_out>data[2], attributes, 0, n, -1)
+        return complex__float32__elements(<float32_in>data[0], <float32_in>data[1], <complex64_out>data[2], attributes, 0, n, -1)
     elif uniform == 0:
         for block in range(blocks):
             complex__float32__elements(
@@ -84,7 +84,7 @@ cdef bint complex__float64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        complex__float64__elements(<float64_in>data[0], <float64_in>data[1], <complex128_out>data[2], attributes, 0, n, -1)
+        return complex__float64__elements(<float64_in>data[0], <float64_in>data[1], <complex128_out>data[2], attributes, 0, n, -1)
     elif uniform == 0:
         for block in range(blocks):
             complex__float64__elements(
@@ -134,7 +134,7 @@ cdef bint complex_grad__float32(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        complex_grad__float32__elements(<complex64_in>data[0], <float32_in>data[1], <float32_in>data[2], <float32_out>data[3], <float32_out>data[4], attributes, 0, n, -1)
+        return complex_grad__float32__elements(<complex64_in>data[0], <float32_in>data[1], <float32_in>data[2], <float32_out>data[3], <float32_out>data[4], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             complex_grad__float32__elements(
@@ -169,7 +169,7 @@ cdef bint complex_grad__float32__summand_0(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        complex_grad__float32__summand_0__elements(<complex64_in>data[0], <float32_in>data[1], <float32_in>data[2], <float64_out>data[3], attributes, 0, n, -1)
+        return complex_grad__float32__summand_0__elements(<complex64_in>data[0], <float32_in>data[1], <float32_in>data[2], <float64_out>data[3], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             complex_grad__float32__summand_0__elements(
@@ -204,7 +204,7 @@ cdef bint complex_grad__float32__summand_1(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        complex_grad__float32__summand_1__elements(<complex64_in>data[0], <float32_in>data[1], <float32_in>data[2], <float64_out>data[3], attributes, 0, n, -1)
+        return complex_grad__float32__summand_1__elements(<complex64_in>data[0], <float32_in>data[1], <float32_in>data[2], <float64_out>data[3], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             complex_grad__float32__summand_1__elements(
@@ -240,7 +240,7 @@ cdef bint complex_grad__float64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        complex_grad__float64__elements(<complex128_in>data[0], <float64_in>data[1], <float64_in>data[2], <float64_out>data[3], <float64_out>data[4], attributes, 0, n, -1)
+        return complex_grad__float64__elements(<complex128_in>data[0], <float64_in>data[1], <float64_in>data[2], <float64_out>data[3], <float64_out>data[4], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             complex_grad__float64__elements(
@@ -273,7 +273,7 @@ cdef bint complex_grad__float64__summand_0(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        complex_grad__float64__summand_0__elements(<complex128_in>data[0], <float64_in>data[1], <float64_in>data[2], <float64_out>data[3], attributes, 0, n, -1)
+        return complex_grad__float64__summand_0__elements(<complex128_in>data[0], <float64_in>data[1], <float64_in>data[2], <float64_out>data[3], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             complex_grad__float64__summand_0__elements(
@@ -306,7 +306,7 @@ cdef bint complex_grad__float64__summand_1(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        complex_grad__float64__summand_1__elements(<complex128_in>data[0], <float64_in>data[1], <float64_in>data[2], <float64_out>data[3], attributes, 0, n, -1)
+        return complex_grad__float64__summand_1__elements(<complex128_in>data[0], <float64_in>data[1], <float64_in>data[2], <float64_out>data[3], attributes, 0, n, -1)
     else:
         for block in range(blocks):
             complex_grad__float64__summand_1__elements(
@@ -316,7 +316,7 @@ cdef bint complex_grad__float64__summand_1(
     return True
 
 
-DIGEST = "34b58773d0f89dad"
+DIGEST = "3303934ca400dd3d"
 LOOPS = {
     "complex__float32": <size_t>complex__float32,
     "complex__float64": <size_t>complex__float64,

@@ -7,7 +7,7 @@ The last block reaches back over the one before it, so that no scalar tail is le
 from libc.math cimport INFINITY, NAN
 from libc.string cimport memcpy
 
-from .abi cimport BLOCK, Attribute, MapLoop
+from .abi cimport BLOCK, Attribute
 from .dtypes cimport *
 from .library cimport *
 from .maths cimport *
@@ -20,14 +20,14 @@ cdef inline bint equal_all__bool__elements(
     const Attribute* attributes, Py_ssize_t start, Py_ssize_t n, int uniform,
 ) noexcept nogil:
     cdef Py_ssize_t step, i
-    cdef bool_t t0, x_, t2, y_
+    cdef bool_t t0, x_, t1, y_
     cdef bool_t held = 1
     for step in range(n):
         i = start + step
         t0 = x__data[i]
         x_ = t0 != (<bool_t>0)
-        t2 = y__data[i]
-        y_ = t2 != (<bool_t>0)
+        t1 = y__data[i]
+        y_ = t1 != (<bool_t>0)
         held &= x_ == y_
     return held
 
@@ -238,22 +238,22 @@ cdef inline bint equal_all__float16__elements(
     const Attribute* attributes, Py_ssize_t start, Py_ssize_t n, int uniform,
 ) noexcept nogil:
     cdef Py_ssize_t step, i
-    cdef bool_t t8
     cdef float16_t x_, y_
-    cdef int16_t t2, t3, t4, t5, t6, t7
+    cdef int16_t t0, t1, t2, t3, t4, t5
+    cdef bool_t t6
     cdef bool_t held = 1
     for step in range(n):
         i = start + step
         x_ = x__data[i]
         y_ = y__data[i]
-        t2 = <int16_t>x_
-        t3 = t2 >> (<int16_t>15)
-        t4 = t2 & (<int16_t>32767)
-        t5 = <int16_t>y_
-        t6 = t5 >> (<int16_t>15)
-        t7 = t5 & (<int16_t>32767)
-        t8 = (<int16_t>((t4 ^ t3) - t3)) == (<int16_t>((t7 ^ t6) - t6))
-        held &= t8 & ((t4 if (t4 > t7) else t7) <= (<int16_t>31744))
+        t0 = <int16_t>x_
+        t1 = t0 >> (<int16_t>15)
+        t2 = t0 & (<int16_t>32767)
+        t3 = <int16_t>y_
+        t4 = t3 >> (<int16_t>15)
+        t5 = t3 & (<int16_t>32767)
+        t6 = (<int16_t>((t2 ^ t1) - t1)) == (<int16_t>((t5 ^ t4) - t4))
+        held &= t6 & ((t2 if (t2 > t5) else t5) <= (<int16_t>31744))
     return held
 
 
@@ -272,21 +272,21 @@ cdef inline bint equal_all__bfloat16__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef bfloat16_t x_, y_
-    cdef bool_t t8
-    cdef int16_t t2, t3, t4, t5, t6, t7
+    cdef int16_t t0, t1, t2, t3, t4, t5
+    cdef bool_t t6
     cdef bool_t held = 1
     for step in range(n):
         i = start + step
         x_ = x__data[i]
         y_ = y__data[i]
-        t2 = <int16_t>x_
-        t3 = t2 >> (<int16_t>15)
-        t4 = t2 & (<int16_t>32767)
-        t5 = <int16_t>y_
-        t6 = t5 >> (<int16_t>15)
-        t7 = t5 & (<int16_t>32767)
-        t8 = (<int16_t>((t4 ^ t3) - t3)) == (<int16_t>((t7 ^ t6) - t6))
-        held &= t8 & ((t4 if (t4 > t7) else t7) <= (<int16_t>32640))
+        t0 = <int16_t>x_
+        t1 = t0 >> (<int16_t>15)
+        t2 = t0 & (<int16_t>32767)
+        t3 = <int16_t>y_
+        t4 = t3 >> (<int16_t>15)
+        t5 = t3 & (<int16_t>32767)
+        t6 = (<int16_t>((t2 ^ t1) - t1)) == (<int16_t>((t5 ^ t4) - t4))
+        held &= t6 & ((t2 if (t2 > t5) else t5) <= (<int16_t>32640))
     return held
 
 
@@ -424,7 +424,7 @@ cdef bint equal_all__wide_integer(
     return equal_all__wide_integer__elements(<wide_integer_in>data[0], <wide_integer_in>data[1], attributes, 0, n, -1)
 
 
-DIGEST = "c970fff3000c8b73"
+DIGEST = "29d899faa0334173"
 LOOPS = {
     "equal_all__bool": <size_t>equal_all__bool,
     "equal_all__int8": <size_t>equal_all__int8,

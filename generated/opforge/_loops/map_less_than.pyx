@@ -7,7 +7,7 @@ The last block reaches back over the one before it, so that no scalar tail is le
 from libc.math cimport INFINITY, NAN
 from libc.string cimport memcpy
 
-from .abi cimport BLOCK, Attribute, MapLoop
+from .abi cimport BLOCK, Attribute
 from .dtypes cimport *
 from .library cimport *
 from .maths cimport *
@@ -21,13 +21,13 @@ cdef inline bint less_than__bool__elements(
     const Attribute* attributes, Py_ssize_t start, Py_ssize_t n, int uniform,
 ) noexcept nogil:
     cdef Py_ssize_t step, i
-    cdef bool_t t0, x_, t2, y_
+    cdef bool_t t0, x_, t1, y_
     for step in range(n):
         i = start + step
         t0 = x__data[0 if uniform == 0 else i]
         x_ = t0 != (<bool_t>0)
-        t2 = y__data[0 if uniform == 1 else i]
-        y_ = t2 != (<bool_t>0)
+        t1 = y__data[0 if uniform == 1 else i]
+        y_ = t1 != (<bool_t>0)
         out__0__data[i] = x_ < y_
     return True
 
@@ -39,7 +39,7 @@ cdef bint less_than__bool(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        less_than__bool__elements(<bool_in>data[0], <bool_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
+        return less_than__bool__elements(<bool_in>data[0], <bool_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
     elif uniform == 0:
         for block in range(blocks):
             less_than__bool__elements(
@@ -84,7 +84,7 @@ cdef bint less_than__int8(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        less_than__int8__elements(<int8_in>data[0], <int8_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
+        return less_than__int8__elements(<int8_in>data[0], <int8_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
     elif uniform == 0:
         for block in range(blocks):
             less_than__int8__elements(
@@ -129,7 +129,7 @@ cdef bint less_than__int16(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        less_than__int16__elements(<int16_in>data[0], <int16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
+        return less_than__int16__elements(<int16_in>data[0], <int16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
     elif uniform == 0:
         for block in range(blocks):
             less_than__int16__elements(
@@ -176,7 +176,7 @@ cdef bint less_than__int32(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        less_than__int32__elements(<int32_in>data[0], <int32_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
+        return less_than__int32__elements(<int32_in>data[0], <int32_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
     elif uniform == 0:
         for block in range(blocks):
             less_than__int32__elements(
@@ -223,7 +223,7 @@ cdef bint less_than__int64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        less_than__int64__elements(<int64_in>data[0], <int64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
+        return less_than__int64__elements(<int64_in>data[0], <int64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
     elif uniform == 0:
         for block in range(blocks):
             less_than__int64__elements(
@@ -268,7 +268,7 @@ cdef bint less_than__uint8(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        less_than__uint8__elements(<uint8_in>data[0], <uint8_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
+        return less_than__uint8__elements(<uint8_in>data[0], <uint8_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
     elif uniform == 0:
         for block in range(blocks):
             less_than__uint8__elements(
@@ -313,7 +313,7 @@ cdef bint less_than__uint16(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        less_than__uint16__elements(<uint16_in>data[0], <uint16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
+        return less_than__uint16__elements(<uint16_in>data[0], <uint16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
     elif uniform == 0:
         for block in range(blocks):
             less_than__uint16__elements(
@@ -360,7 +360,7 @@ cdef bint less_than__uint32(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        less_than__uint32__elements(<uint32_in>data[0], <uint32_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
+        return less_than__uint32__elements(<uint32_in>data[0], <uint32_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
     elif uniform == 0:
         for block in range(blocks):
             less_than__uint32__elements(
@@ -407,7 +407,7 @@ cdef bint less_than__uint64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        less_than__uint64__elements(<uint64_in>data[0], <uint64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
+        return less_than__uint64__elements(<uint64_in>data[0], <uint64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
     elif uniform == 0:
         for block in range(blocks):
             less_than__uint64__elements(
@@ -436,21 +436,21 @@ cdef inline bint less_than__float16__elements(
     const Attribute* attributes, Py_ssize_t start, Py_ssize_t n, int uniform,
 ) noexcept nogil:
     cdef Py_ssize_t step, i
-    cdef bool_t t8
     cdef float16_t x_, y_
-    cdef int16_t t2, t3, t4, t5, t6, t7
+    cdef int16_t t0, t1, t2, t3, t4, t5
+    cdef bool_t t6
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        t2 = <int16_t>x_
-        t3 = t2 >> (<int16_t>15)
-        t4 = t2 & (<int16_t>32767)
-        t5 = <int16_t>y_
-        t6 = t5 >> (<int16_t>15)
-        t7 = t5 & (<int16_t>32767)
-        t8 = (<int16_t>((t4 ^ t3) - t3)) < (<int16_t>((t7 ^ t6) - t6))
-        out__0__data[i] = t8 & ((t4 if (t4 > t7) else t7) <= (<int16_t>31744))
+        t0 = <int16_t>x_
+        t1 = t0 >> (<int16_t>15)
+        t2 = t0 & (<int16_t>32767)
+        t3 = <int16_t>y_
+        t4 = t3 >> (<int16_t>15)
+        t5 = t3 & (<int16_t>32767)
+        t6 = (<int16_t>((t2 ^ t1) - t1)) < (<int16_t>((t5 ^ t4) - t4))
+        out__0__data[i] = t6 & ((t2 if (t2 > t5) else t5) <= (<int16_t>31744))
     return True
 
 
@@ -461,7 +461,7 @@ cdef bint less_than__float16(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        less_than__float16__elements(<float16_in>data[0], <float16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
+        return less_than__float16__elements(<float16_in>data[0], <float16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
     elif uniform == 0:
         for block in range(blocks):
             less_than__float16__elements(
@@ -491,20 +491,20 @@ cdef inline bint less_than__bfloat16__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef bfloat16_t x_, y_
-    cdef bool_t t8
-    cdef int16_t t2, t3, t4, t5, t6, t7
+    cdef int16_t t0, t1, t2, t3, t4, t5
+    cdef bool_t t6
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        t2 = <int16_t>x_
-        t3 = t2 >> (<int16_t>15)
-        t4 = t2 & (<int16_t>32767)
-        t5 = <int16_t>y_
-        t6 = t5 >> (<int16_t>15)
-        t7 = t5 & (<int16_t>32767)
-        t8 = (<int16_t>((t4 ^ t3) - t3)) < (<int16_t>((t7 ^ t6) - t6))
-        out__0__data[i] = t8 & ((t4 if (t4 > t7) else t7) <= (<int16_t>32640))
+        t0 = <int16_t>x_
+        t1 = t0 >> (<int16_t>15)
+        t2 = t0 & (<int16_t>32767)
+        t3 = <int16_t>y_
+        t4 = t3 >> (<int16_t>15)
+        t5 = t3 & (<int16_t>32767)
+        t6 = (<int16_t>((t2 ^ t1) - t1)) < (<int16_t>((t5 ^ t4) - t4))
+        out__0__data[i] = t6 & ((t2 if (t2 > t5) else t5) <= (<int16_t>32640))
     return True
 
 
@@ -515,7 +515,7 @@ cdef bint less_than__bfloat16(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        less_than__bfloat16__elements(<bfloat16_in>data[0], <bfloat16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
+        return less_than__bfloat16__elements(<bfloat16_in>data[0], <bfloat16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
     elif uniform == 0:
         for block in range(blocks):
             less_than__bfloat16__elements(
@@ -562,7 +562,7 @@ cdef bint less_than__float32(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        less_than__float32__elements(<float32_in>data[0], <float32_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
+        return less_than__float32__elements(<float32_in>data[0], <float32_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
     elif uniform == 0:
         for block in range(blocks):
             less_than__float32__elements(
@@ -609,7 +609,7 @@ cdef bint less_than__float64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        less_than__float64__elements(<float64_in>data[0], <float64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
+        return less_than__float64__elements(<float64_in>data[0], <float64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
     elif uniform == 0:
         for block in range(blocks):
             less_than__float64__elements(
@@ -638,8 +638,8 @@ cdef inline bint less_than__complex64__elements(
     const Attribute* attributes, Py_ssize_t start, Py_ssize_t n, int uniform,
 ) noexcept nogil:
     cdef Py_ssize_t step, i
-    cdef bool_t before_, t5
     cdef float32_t x__0, x__1, y__0, y__1
+    cdef bool_t before_, t0
     cdef int32_t out__0__block[BLOCK]
     cdef float32_t[BLOCK] x__block0, x__block1
     if uniform == 0:
@@ -658,8 +658,8 @@ cdef inline bint less_than__complex64__elements(
         y__0 = y__block0[0 if uniform == 1 else step]
         y__1 = y__block1[0 if uniform == 1 else step]
         before_ = (x__0 < y__0) | ((x__0 == y__0) & (x__1 < y__1))
-        t5 = (before_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
-        out__0__block[step] = -(<int32_t>t5)
+        t0 = (before_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
+        out__0__block[step] = -(<int32_t>t0)
     pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
 
@@ -671,7 +671,7 @@ cdef bint less_than__complex64(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        less_than__complex64__elements(<complex64_in>data[0], <complex64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
+        return less_than__complex64__elements(<complex64_in>data[0], <complex64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
     elif uniform == 0:
         for block in range(blocks):
             less_than__complex64__elements(
@@ -700,8 +700,8 @@ cdef inline bint less_than__complex128__elements(
     const Attribute* attributes, Py_ssize_t start, Py_ssize_t n, int uniform,
 ) noexcept nogil:
     cdef Py_ssize_t step, i
-    cdef bool_t before_, t5
     cdef float64_t x__0, x__1, y__0, y__1
+    cdef bool_t before_, t0
     cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
@@ -710,8 +710,8 @@ cdef inline bint less_than__complex128__elements(
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         before_ = (x__0 < y__0) | ((x__0 == y__0) & (x__1 < y__1))
-        t5 = (before_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
-        out__0__block[step] = -(<int64_t>t5)
+        t0 = (before_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
+        out__0__block[step] = -(<int64_t>t0)
     pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
@@ -723,7 +723,7 @@ cdef bint less_than__complex128(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        less_than__complex128__elements(<complex128_in>data[0], <complex128_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
+        return less_than__complex128__elements(<complex128_in>data[0], <complex128_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
     elif uniform == 0:
         for block in range(blocks):
             less_than__complex128__elements(
@@ -752,8 +752,8 @@ cdef inline bint less_than__wide_integer__elements(
     const Attribute* attributes, Py_ssize_t start, Py_ssize_t n, int uniform,
 ) noexcept nogil:
     cdef Py_ssize_t step, i
-    cdef bool_t t4
     cdef int64_t x__0, x__1, y__0, y__1
+    cdef bool_t t0
     cdef int64_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
@@ -761,8 +761,8 @@ cdef inline bint less_than__wide_integer__elements(
         x__1 = x__data[2 * (0 if uniform == 0 else i) + 1]
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
-        t4 = (x__0 < y__0) | ((x__0 == y__0) & ((<uint64_t>x__1) < (<uint64_t>y__1)))
-        out__0__block[step] = -(<int64_t>t4)
+        t0 = (x__0 < y__0) | ((x__0 == y__0) & ((<uint64_t>x__1) < (<uint64_t>y__1)))
+        out__0__block[step] = -(<int64_t>t0)
     pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
 
@@ -774,7 +774,7 @@ cdef bint less_than__wide_integer(
     memcpy(data, shared, sizeof(data))
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
-        less_than__wide_integer__elements(<wide_integer_in>data[0], <wide_integer_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
+        return less_than__wide_integer__elements(<wide_integer_in>data[0], <wide_integer_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
     elif uniform == 0:
         for block in range(blocks):
             less_than__wide_integer__elements(
@@ -796,7 +796,7 @@ cdef bint less_than__wide_integer(
     return True
 
 
-DIGEST = "558363c8a25ba3e3"
+DIGEST = "f506c98265503ec3"
 LOOPS = {
     "less_than__bool": <size_t>less_than__bool,
     "less_than__int8": <size_t>less_than__int8,

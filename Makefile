@@ -5,23 +5,29 @@ BIN := $(VENV)/bin
 OPFORGE := PYTHONPATH=codegen:runtime $(BIN)/python -m opforge_codegen
 SOURCES := ops.yaml setup.py $(shell find codegen runtime -type f ! -name '*.so' ! -name '*.pyc')
 
-.PHONY: example test build generate check lint bench bench-gpu clean
+.PHONY: example test test-project build generate check lint docs bench bench-gpu clean
 
 example: build
 	$(BIN)/python examples/word_vectors.py
 
-test: build
+test: build $(VENV)/has-docs
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup
+
+test-project: build
+	cd examples/activations && $(abspath $(BIN))/opforge test && $(abspath $(BIN))/pytest -q
 
 build: $(VENV)/built
 
 generate check: $(VENV)/has-dev
 	$(OPFORGE) $@
 
-lint: $(VENV)/has-dev
+lint: $(VENV)/has-dev $(VENV)/has-docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: build $(VENV)/has-docs
+	$(OPFORGE) docs
 
 bench: build $(VENV)/has-bench
 	$(BIN)/python -m benchmarks

@@ -172,6 +172,8 @@ ops:
     template: take
     roles: {table: x}
     options: [negative_indices]
+    grad:
+      x: gather_grad(grad, index, x.shape, axis)
     reference: reference:gather
     equivalents:
       NumPy: np.take(x, index, axis)
@@ -189,6 +191,8 @@ ops:
     template: scatter_add
     roles: {source: out_grad}
     options: [negative_indices]
+    grad:
+      out_grad: gather(grad, index, axis)
     reference: reference:gather_grad
     equivalents:
       NumPy: np.add.at(zeros, index, out_grad)
@@ -208,6 +212,8 @@ ops:
     dtypes: {T: [all]}
     template: take
     roles: {table: weight, index: ids, padding: padding_idx}
+    grad:
+      weight: embedding_grad(grad, ids, weight.shape[0], padding_idx)
     reference: reference:embedding
     equivalents:
       NumPy: np.take(weight, ids, 0)
@@ -225,6 +231,8 @@ ops:
     dtypes: {T: [all]}
     template: scatter_add
     roles: &table_gradient {source: out_grad, index: ids, rows: num_embeddings, padding: padding_idx}
+    grad:
+      out_grad: embedding(ids, grad, padding_idx)
     reference: reference:embedding_grad
     equivalents:
       NumPy: np.add.at(zeros, ids, out_grad)
@@ -264,6 +272,8 @@ ops:
     dtypes: {T: [all]}
     template: take
     roles: {table: weight, index: ids, start: start_index, height: vocab_size}
+    grad:
+      weight: c_embedding_grad(grad, ids, weight.shape[0], start_index)
     reference: reference:c_embedding
     equivalents:
       Paddle: paddle._C_ops.c_embedding(weight, ids, start_index, vocab_size)
@@ -278,6 +288,8 @@ ops:
     dtypes: {T: [all]}
     template: scatter_add
     roles: {source: out_grad, index: ids, rows: num_rows, start: start_index}
+    grad:
+      out_grad: c_embedding(ids, grad, start_index)
     reference: reference:c_embedding_grad
     examples: |
       >>> ops.c_embedding_grad([[1.0], [2.0]], [11, 3], 2, start_index=10)
@@ -299,6 +311,10 @@ ops:
     dtypes: {T: [floating]}
     template: bag
     roles: {table: weight, index: ids, weights: per_sample_weights, padding: padding_idx}
+    grad:
+      weight: >-
+        embedding_bag_grad(grad, ids, weight.shape[0], offsets, mode=mode,
+        per_sample_weights=per_sample_weights, padding_idx=padding_idx)
     reference: reference:embedding_bag
     equivalents:
       PyTorch: torch.nn.functional.embedding_bag(ids, weight, offsets, mode=mode)
@@ -316,6 +332,10 @@ ops:
     dtypes: {T: [floating]}
     template: scatter_add
     roles: {<<: *table_gradient, weights: per_sample_weights}
+    grad:
+      out_grad: >-
+        embedding_bag(ids, grad, offsets, mode=mode, per_sample_weights=per_sample_weights,
+        padding_idx=padding_idx)
     reference: reference:embedding_bag_grad
     examples: |
       >>> ops.embedding_bag_grad([[1.0]], [[0, 2]], 3, mode="mean").ravel()
@@ -334,6 +354,8 @@ ops:
     dtypes: {T: [all]}
     template: diagonal
     roles: {source: x, fill: padding_value}
+    grad:
+      x: diag_grad(grad, x.shape, offset)
     reference: reference:diag
     equivalents:
       NumPy: np.diag(x, offset)
@@ -352,6 +374,8 @@ ops:
     dtypes: {T: [all]}
     template: diagonal
     roles: {source: out_grad}
+    grad:
+      out_grad: diag(grad, offset)
     reference: reference:diag_grad
     examples: |
       >>> ops.diag_grad([5.0], (2, 2), offset=1)
@@ -433,6 +457,8 @@ ops:
     template: stack
     roles: {sources: xs}
     promote: numpy
+    grad:
+      xs: stack_grad(grad, axis)
     reference: reference:stack
     equivalents:
       NumPy: np.stack(xs, axis)
@@ -449,6 +475,8 @@ ops:
     dtypes: {T: [all]}
     template: unstack
     roles: {source: out_grad}
+    grad:
+      out_grad: stack(grad, axis)
     reference: reference:stack_grad
     equivalents:
       NumPy: np.unstack(out_grad, axis=axis)

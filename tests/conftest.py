@@ -1,5 +1,7 @@
 """Fixtures and settings for all tests. opforge is imported late: generator tests run without it."""
 
+import sys
+
 import hypothesis
 import numpy as np
 import pytest
@@ -15,6 +17,14 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def real_libraries():
+    """The simulated GPU takes over PyTorch's and JAX's CPU arrays, for one test."""
+    yield
+    if libraries := sys.modules.get("opforge_runtime.foreign.libraries"):
+        libraries.BY_CLASS.clear()
 
 
 @pytest.fixture

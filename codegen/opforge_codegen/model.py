@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from opforge_codegen.dtypes import DType, complex_of
 from opforge_codegen.language.ir import Loop
@@ -120,6 +120,27 @@ class Kernel:
     summands: tuple[Loop, ...] = ()
 
 
+class Source(NamedTuple):
+    """What a forward call supplies: an argument or `grad`, its shape, or one size of that."""
+
+    name: str
+    shape: bool = False
+    axis: int | None = None
+
+    def __repr__(self) -> str:
+        return f"Source({', '.join(map(repr, self[: 1 + self.shape + (self.axis is not None)]))})"
+
+
+@dataclass(frozen=True)
+class Gradient:
+    """A call of `op` that gives the gradient of each of `inputs`."""
+
+    inputs: tuple[str, ...]
+    op: str
+    #: A Source or a constant for each.
+    arguments: Mapping[str, object]
+
+
 @dataclass(frozen=True)
 class Op:
     name: str
@@ -135,6 +156,7 @@ class Op:
     kernels: tuple[Kernel, ...] = field(default=(), compare=False)
     #: For a generated gradient, the input that each result belongs to.
     differentiates: tuple[str, ...] = ()
+    gradients: tuple[Gradient, ...] = ()
     reference: str | None = None
     examples: str | None = None
     #: The matching call in other libraries, by library.

@@ -1,6 +1,5 @@
 """Narrows a suite to the ops and dtypes that an application needs."""
 
-import ast
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -70,13 +69,7 @@ def _companions(op: Op) -> Iterator[str]:
     """An op and its generated gradient go together, as do the ops that a `grad` calls."""
     if op.differentiates:
         yield op.name.removesuffix("_grad")
-    elif op.formulas and op.bodies:
-        yield f"{op.name}_grad"
-    else:
-        nodes = (node for formula in op.formulas.values() for node in ast.walk(ast.parse(formula)))
-        for node in nodes:
-            if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-                yield node.func.id
+    yield from (gradient.op for gradient in op.gradients)
 
 
 def _narrowed_variables(op: Op, wanted: set[DType]) -> Iterator[str]:

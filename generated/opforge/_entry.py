@@ -14,7 +14,7 @@ _api = _connect()
 
 from ._registry import SUITE as _SUITE
 
-_SUITE.require_current("_entry", "c3ffd95b2a8c3678")
+_SUITE.require_current("_entry", "4301af3d406d66a4")
 
 _less_than__op = _SUITE.driver("less_than")
 _less_equal__op = _SUITE.driver("less_equal")

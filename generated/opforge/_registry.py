@@ -1296,4 +1296,4 @@ OPS = (
     ),
 )
 
-SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': 'c3ffd95b2a8c3678', 'map_less_than': 'f506c98265503ec3', 'map_less_equal': 'fbfee96612620146', 'map_greater_than': '7a212a1926b4b639', 'map_greater_equal': '5c8fd0d6d1be52b8', 'map_equal': 'b397ea8abf2bb19f', 'map_not_equal': '71d9b4ed2e9cad51', 'map_equal_all': '29d899faa0334173', 'map_complex': '3303934ca400dd3d', 'casts': '131e4473d4f32a71', 'sums': 'a9359c070a39ad81'})
+SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '4301af3d406d66a4', 'map_less_than': 'f0dbd4c32a1e776d', 'map_less_equal': '5be7097bcc82e95e', 'map_greater_than': 'cedd1877898f54b1', 'map_greater_equal': 'e9ca6f9b7295a18b', 'map_equal': '731bc9fe79f79855', 'map_not_equal': '34ef3d9a8165f29c', 'map_equal_all': '7fe25c40355f5c01', 'map_complex': '37474afb24920e7e', 'casts': 'd3daedcd1aadb710', 'sums': '224afcef63754995'})

@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t, uint16_t
 
 # Raise this with any change here, or to what a generated package passes to `registry.Suite`.
 cdef enum:
-    ABI_VERSION = 1
+    ABI_VERSION = 2
 
 cdef struct Api:
     object (*call)(object driver, PyObject** arguments)

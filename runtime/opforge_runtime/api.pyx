@@ -5,47 +5,14 @@ from cpython.ref cimport PyObject
 
 from opforge_runtime.abi cimport ABI_VERSION, Api
 from opforge_runtime.core.driver cimport Driver
-from opforge_runtime.core.ndarray cimport PyArray_Check, PyArray_CheckExact, import_numpy
 from opforge_runtime.core.sizes cimport Call
-
-import numpy as np
-
-import_numpy()
-
-cdef tuple ON_THE_HOST = (int, float, list, tuple, complex, np.generic)
-
-
-cdef inline bint is_foreign(value) noexcept:
-    if PyArray_CheckExact(value) or value is None or type(value) is float or type(value) is int:
-        return False
-    return not (PyArray_Check(value) or isinstance(value, ON_THE_HOST))
-
-
-cdef bint may_be_on_a_device(Driver driver, PyObject** arguments) noexcept:
-    cdef int slot = 0
-    while driver.array_slots >> slot:
-        if PyArray_CheckExact(<object>arguments[slot]):
-            slot += 1
-            continue
-        value = <object>arguments[slot]
-        if driver.list_slots >> slot & 1 and isinstance(value, (list, tuple)):
-            for item in value:
-                if is_foreign(item):
-                    return True
-        elif driver.array_slots >> slot & 1 and is_foreign(value):
-            return True
-        slot += 1
-    return False
+from opforge_runtime.foreign.call cimport call_foreign, has_foreign
 
 
 cdef object call(object driver, PyObject** arguments):
     cdef Call real = Call(<PyObject*>driver, arguments, NULL, NULL)
-    if may_be_on_a_device(<Driver>driver, arguments):
-        from opforge_runtime.device.dispatch import dispatch
-        values = [<object>arguments[slot] for slot in range(len((<Driver>driver).names))]
-        result = dispatch((<Driver>driver).suite, driver.info, values)
-        if result is not NotImplemented:
-            return result
+    if has_foreign(<Driver>driver, arguments):
+        return call_foreign(<Driver>driver, arguments, False)
     return (<Driver>driver).call(&real)
 
 

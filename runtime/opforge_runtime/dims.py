@@ -29,6 +29,23 @@ class Dim:
 Size = int | Dim
 
 
+class Symbol(Dim):
+    """A size that another library reasons about, in its own arithmetic."""
+
+    @staticmethod
+    def apply(operation: str, a: Size, b: Size) -> Size | None:
+        raise NotImplementedError
+
+
+def apply(operation: str, a: Size, b: Size) -> Size | None:
+    """One of the functions below, by name."""
+    for size in (a, b):
+        if isinstance(size, Symbol):
+            return size.apply(operation, a, b)
+    result: Size | None = globals()[operation](a, b)
+    return result
+
+
 def _low(size: Size) -> int:
     return size.min if isinstance(size, Dim) else size
 
@@ -45,6 +62,8 @@ def _between(low: float, high: float) -> Size:
 
 def public(size: Size | None) -> Size | None:
     """The plainest spelling: an int where the size is known, None where nothing is."""
+    if isinstance(size, Symbol):
+        return size
     if size is None or size == Dim():
         return None
     return _between(_low(size), _high(size))

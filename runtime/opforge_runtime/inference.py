@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opforge_runtime.dims import Dim
+from opforge_runtime.foreign.libraries import library_of
 from opforge_runtime.results import SparseRows, Spec
 
 if TYPE_CHECKING:
@@ -40,11 +41,14 @@ def infer(
 
 
 def _described(value: Any) -> Any:
-    """Puts a Spec in place of each device array."""
+    """Puts a view or a Spec in place of each array that is not NumPy's."""
     if isinstance(value, list | tuple):
         return [_described(item) for item in value]
     if not hasattr(value, "shape") or isinstance(value, np.ndarray | np.generic | Spec):
         return value
+    library = library_of(value)
+    if library and (view := library.borrow(value)) is not None:
+        return view
     return import_module("opforge_runtime.backends").adopt(value) or value
 
 

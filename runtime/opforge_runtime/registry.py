@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
-from types import MappingProxyType
+from importlib.util import find_spec
+from types import MappingProxyType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -133,6 +134,13 @@ class Suite:
                 f"{self.package} was generated again after it was compiled; "
                 "run 'opforge build' in its project"
             )
+
+    def submodule(self, name: str) -> ModuleType:
+        """The package's `__getattr__`, which imports a submodule at its first use."""
+        full = f"{self.package}.{name}"
+        if not name.isidentifier() or name.startswith("_") or find_spec(full) is None:
+            raise AttributeError(f"module {self.package!r} has no attribute {name!r}")
+        return import_module(full)
 
     def _info(self, op: str) -> OpInfo:
         if op not in self.registry:

@@ -21,6 +21,12 @@ class SparseRows(NamedTuple):
     height: int
 
     def to_dense(self) -> Any:
+        if library := import_module("opforge_runtime.foreign.libraries").library_of(self.values):
+            if library.tracks(self.values):
+                raise TypeError("to_dense: values expects a gradient, which would be dropped")
+            rows, values = library.borrow(self.rows), library.borrow(self.values)
+            if values is not None:
+                return library.wrap(SparseRows(rows, values, self.height).to_dense())
         if not isinstance(self.values, np.ndarray):
             return import_module("opforge_runtime.device.families.indexed").to_dense(*self)
         dense = np.zeros((self.height, *self.values.shape[1:]), self.values.dtype)

@@ -67,8 +67,9 @@ def test_pytorchs_lazy_bits_gradients_and_versions(simulated):
     assert ops.stack([z.conj().imag]).tolist() == [[-2]]
     with pytest.raises(ValueError, match="out is read-only"):
         ops.gather(z, [0], out=z.conj())
-    with pytest.raises(TypeError, match="flatten: x: a tensor requires grad"):
-        ops.flatten(z.clone().requires_grad_())
+    leaf = z.clone().requires_grad_()
+    ops.gather(leaf, [0, 0]).real.sum().backward()
+    assert leaf.grad.tolist() == [2]
     before = z._version
     ops.gather(z, [0], out=z)
     assert z._version > before
@@ -95,5 +96,5 @@ def test_jax_arrays(simulated):
         ops.embedding(ids, table, out=results[0])
     with pytest.raises(ops.DTypeError, match="jax_enable_x64"):
         ops.embedding_sparse_grad(results[0], ids, 3)
-    with pytest.raises(ValueError, match=r"ids is on cuda:0 \(torch\) and weight .* \(jax\)"):
+    with pytest.raises(ValueError, match=r"ids has an array of torch and weight is one of jax"):
         ops.embedding(simulated.put(np.array([0])), table)

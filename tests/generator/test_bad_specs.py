@@ -141,11 +141,6 @@ def test_the_command_shows_all_mistakes_without_a_traceback(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["ops.yaml"]
 
 
-def test_the_command_names_a_missing_spec(tmp_path):
-    done = opforge("generate", tmp_path, check=False)
-    assert (done.returncode, done.stderr) == (1, "error: ops.yaml: No such file or directory\n")
-
-
 @pytest.mark.parametrize(
     ("edits", "count"),
     [

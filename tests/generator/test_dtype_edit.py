@@ -41,11 +41,12 @@ def observe(folder, line):
     cells = ROOT / "tests/ops/test_cells.py"
     tests = python("-m", "pytest", "-v", cells, "-k", "less_than-bfloat16", PYTHONPATH=generated)
     return {
-        "kernel": "less_than__bfloat16" in section("opforge/_loops/map_less_than.pyx", "LOOPS", "}"),
+        "kernel": "less_than__bfloat16"
+        in section("opforge/_loops/map_less_than.pyx", "LOOPS", "}"),
         "check": "bfloat16" in section("opforge/_checks.py", "def check_less_than", "def check_g"),
         "stub": "bfloat16" in section("opforge/_entry.pyi", "def less_than", "def gather"),
         "docs": "bfloat16" in section("docs/ops/less_than.md", "## Dtypes", "## Examples"),
-        "matrix": section("docs/index.md", "less_than.md) | cpu", "\n").count("✓") == 2,
+        "matrix": section("docs/matrix.md", "less_than.md) | cpu", "\n").count("✓") == 2,
         "call": result == "[ True]",
         "error text": error.endswith("supported dtypes: bfloat16, float32"),
         "registry and docstring": answers == "True True",

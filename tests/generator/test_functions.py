@@ -38,6 +38,16 @@ GROUPS = {
         ["x // y", "x % y", "x << y", "x >> y", "~x & y | x ^ y", "x ** y", "x ** 5", "sign(x)"],
         "T",
     ),
+    "constants": (
+        ["int16"],
+        [
+            "x if isnan(y) else 3",
+            "x if 1 == 2 else y",
+            "x if 2 > 1 else y",
+            "(x < y if y else x > 0) & x",
+        ],
+        "T",
+    ),
     "halves": (["float16", "bfloat16"], ["exp(x) * y + tanh(x)", "y if x > inf else nan"], "T"),
 }
 NUMPY = {
@@ -177,6 +187,12 @@ def test_integer_operators(maths, backend, dtype):
         else:
             want = in_numpy(body, x, y)
         assert got.tolist() == want.tolist(), body
+
+
+def test_constant_conditions(maths, backend):
+    x, y = np.int16([5, 7]), np.int16([6, 0])
+    got = [values.tolist() for _, values in results(maths, backend, "constants", x, y)]
+    assert got == [[3, 3], [6, 0], [5, 7], [1, 1]]
 
 
 def test_halves_compute_in_float32(maths, backend):

@@ -76,6 +76,7 @@ def test_the_wheel_runs_with_no_compiler(installed):
 def test_the_wheel_refuses_a_runtime_of_another_abi(installed):
     load = """
         import opforge_runtime.api
+        del opforge_runtime.Dim
         connect = opforge_runtime.api.connect
         opforge_runtime.api.connect = lambda package, version: connect(package, version + 1)
         try:
@@ -84,6 +85,11 @@ def test_the_wheel_refuses_a_runtime_of_another_abi(installed):
             print(error)
     """
     assert script(load, **installed).startswith("activations was built for opforge's ABI")
+
+
+def test_the_wheel_says_how_to_get_a_missing_runtime(wheel, installed):
+    done = python("-S", "-c", "import activations", PYTHONPATH=wheel.with_name("site"), check=False)
+    assert "ImportError: activations runs on opforge, which is not installed" in done.stderr
 
 
 def test_the_wheel_holds_the_package_with_its_stubs_and_asks_for_no_opforge(wheel):

@@ -84,15 +84,22 @@ class Simulated(Torch):
 
 _HOSTS = {
     "opencl": (OpenCL, ["pyopencl"]),
-    "simulated-cuda": (Simulated, ["pyopencl", "torch", "cuda", "cuda.core"]),
+    "simulated-cuda": (Simulated, ["pyopencl", "torch", "jax", "cuda", "cuda.core"]),
     "torch": (Torch, ["torch", "cuda", "cuda.core"]),
     "cupy": (CuPy, ["cupy", "cuda", "cuda.core"]),
 }
 NAMES = tuple(_HOSTS)
 
 
-@functools.cache
 def require(name):
+    host = _open(name)
+    if isinstance(host, Simulated):
+        import_module("support.simulated_cuda").take_cpu_arrays_for_a_gpus()
+    return host
+
+
+@functools.cache
+def _open(name):
     kind, modules = _HOSTS[name]
     has_gpu = os.path.exists("/dev/nvidiactl")
     if name == "simulated-cuda" and has_gpu:

@@ -13,6 +13,7 @@ from cuda.bindings import driver
 
 from opforge_runtime import backends
 from opforge_runtime.backends import cuda, cuda_arrays, nvrtc
+from opforge_runtime.foreign import libraries
 
 
 class CpuTorch(cuda_arrays.Torch):
@@ -26,6 +27,18 @@ class CpuTorch(cuda_arrays.Torch):
 class CpuJax(cuda_arrays.Jax):
     def ordinal(self, value):
         return 0 if isinstance(value, self.api.Array) else None
+
+
+def take_cpu_arrays_for_a_gpus():
+    """Until the table of classes is next cleared, as it is after each test."""
+    import jax
+    import torch
+
+    def hidden(kind, module):
+        return type("Hidden", (kind,), {"borrow": lambda self, value: None})(module)
+
+    libraries.BY_CLASS[torch.Tensor] = hidden(libraries.Torch, torch)
+    libraries.BY_CLASS[type(jax.numpy.zeros(1))] = hidden(libraries.Jax, jax)
 
 
 class Driver:
@@ -82,7 +95,7 @@ class Driver:
 
 
 def install(queue):
-    """From here on, this process takes those libraries' CPU arrays for CUDA ones."""
+    """From here on, this process's CUDA backend runs on the stand-in."""
     stand_in, real_require, real_cubin = Driver(queue), nvrtc.require, nvrtc.cubin
 
     def cubin(source, architecture):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from opforge_codegen.emit import loops
+from opforge_codegen.emit import loops, torch
 from opforge_codegen.emit.templates import File, from_template
 from opforge_codegen.language import cython, library
 from opforge_codegen.model import Suite
@@ -45,6 +45,10 @@ def files(suite: Suite) -> Iterator[File]:
     yield file("_registry.py", "registry.py", casts=casts, sums=sums, digests=digests)
     for name in ("entry.pxd", "entry.pyi", "checks.py"):
         yield file(f"_{name}", name)
+    registrations = torch.registrations(suite)
+    yield file("_torch.py", "torch.py", registrations=registrations)
+    if all(op.name != "torch" for op in suite.ops):
+        yield file("torch.py", "torch_names.py", registrations=registrations)
     functions = loops.device_functions(suite)
     yield file("_device.py", "device.py", functions=functions, lanes=loops.device_sums())
     yield File(f"{suite.package}/py.typed", "ops.yaml", "")

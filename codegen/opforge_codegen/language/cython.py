@@ -166,7 +166,7 @@ def _in_rounds(loop: Loop) -> list[list[Node]]:
 
 def spell(node: Node, args: Sequence[str]) -> str:
     if node.op == "const":
-        return f"(<{node.dtype.name}_t>{_number(node.value)})"
+        return f"as_{node.dtype.name}({_number(node.value)})"
     # Cython makes a Python object of a choice between a comparison and a number.
     if node.op == "select" and node.dtype == BOOL:
         args = [args[0], *(f"(<bool_t>{arg})" for arg in args[1:])]

@@ -10,7 +10,7 @@ from opforge_codegen.dtypes import SELECTORS, DType
 from opforge_codegen.families import FAMILIES
 from opforge_codegen.language.snippet import SnippetError
 from opforge_codegen.model import BACKENDS, Backend, Form, Op, Signature, Suite
-from opforge_codegen.spec import elementwise, names, templated
+from opforge_codegen.spec import elementwise, gradients, names, templated
 from opforge_codegen.spec.context import OpContext
 from opforge_codegen.spec.document import Document, Node
 from opforge_codegen.spec.problems import unknown
@@ -43,7 +43,7 @@ def load(path: Path) -> Suite:
             document.report(key, cause)
         if entry := validate(document, OpEntry, listed[name], key):
             context = OpContext(document, key, listed[name], entry)
-            checked.append((key, _ops(context, default)))
+            checked.append((context, _ops(context, default)))
             work += context.work
         if work > MAX_WORK:
             document.report(
@@ -52,11 +52,19 @@ def load(path: Path) -> Suite:
             )
             raise document.error()
     ops: dict[str, Op] = {}
-    for key, compiled in checked:
+    templated_ops = []
+    for context, compiled in checked:
+        key = context.name
         for op in compiled:
+            if context.entry.template:
+                templated_ops.append((context, op))
             # Docs pages are named after ops, and some file systems ignore case.
             if (other := ops.setdefault(op.name.lower(), op)) is not op:
                 document.report(key, f"the op {op.name!r} clashes with the earlier {other.name!r}")
+    # An op with a mistake is missing here, so a gradient that names it would be blamed too.
+    by_name = {op.name: op for op in ops.values()}
+    for context, op in templated_ops if not document.problems else ():
+        ops[op.name.lower()] = gradients.link(context, op, by_name)
     if document.problems or spec is None:
         raise document.error()
     return Suite(spec.package, spec.doc.strip(), tuple(ops.values()))

@@ -11,7 +11,17 @@ from opforge_codegen.language import ir, operations, rewrites
 from opforge_codegen.language.body import Body, BodyParser
 from opforge_codegen.language.rewrites import Value
 from opforge_codegen.language.snippet import Snippet, SnippetError
-from opforge_codegen.model import Element, Form, Kernel, Op, Packing, Parameter, Signature
+from opforge_codegen.model import (
+    Element,
+    Form,
+    Gradient,
+    Kernel,
+    Op,
+    Packing,
+    Parameter,
+    Signature,
+    Source,
+)
 from opforge_codegen.spec.context import OpContext
 from opforge_codegen.spec.document import Node
 from opforge_codegen.spec.problems import unknown
@@ -48,6 +58,10 @@ def build(context: OpContext, draft: Op) -> Iterator[Op]:
         bodies={dtype: body.snippet.text.strip() for dtype, body in bodies.items() if body},
     )
     ops = [(op, {}), *((each, formulas) for each in _gradient(context, op, list(formulas)))]
+    if ops[1:]:
+        arguments = {p.name: Source(p.name) for p in signature.parameters}
+        call = Gradient(tuple(formulas), ops[1][0].name, {"out_grad": Source("grad"), **arguments})
+        ops[0] = replace(op, gradients=(call,)), {}
     size = context.node["elementwise"].weight + (context.node["grad"].weight if formulas else 0)
     context.work = math.prod(map(len, op.variables.values())) * (size + _KERNEL_WEIGHT)
     return (replace(x, kernels=tuple(_kernels(context, x, bodies, own))) for x, own in ops)

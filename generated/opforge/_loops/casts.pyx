@@ -24,7 +24,7 @@ cdef inline bint cast__bool__int8__elements(
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[i] = <int8_t>(t0 != (<bool_t>0))
+        out__data[i] = <int8_t>(t0 != as_bool(0))
     return True
 
 
@@ -55,7 +55,7 @@ cdef inline bint cast__bool__int16__elements(
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[i] = <int16_t>(t0 != (<bool_t>0))
+        out__data[i] = <int16_t>(t0 != as_bool(0))
     return True
 
 
@@ -86,7 +86,7 @@ cdef inline bint cast__bool__int32__elements(
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[i] = <int32_t>(t0 != (<bool_t>0))
+        out__data[i] = <int32_t>(t0 != as_bool(0))
     return True
 
 
@@ -117,7 +117,7 @@ cdef inline bint cast__bool__int64__elements(
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[i] = <int64_t>(t0 != (<bool_t>0))
+        out__data[i] = <int64_t>(t0 != as_bool(0))
     return True
 
 
@@ -148,7 +148,7 @@ cdef inline bint cast__bool__uint8__elements(
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[i] = <uint8_t>(t0 != (<bool_t>0))
+        out__data[i] = <uint8_t>(t0 != as_bool(0))
     return True
 
 
@@ -179,7 +179,7 @@ cdef inline bint cast__bool__uint16__elements(
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[i] = <uint16_t>(t0 != (<bool_t>0))
+        out__data[i] = <uint16_t>(t0 != as_bool(0))
     return True
 
 
@@ -210,7 +210,7 @@ cdef inline bint cast__bool__uint32__elements(
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[i] = <uint32_t>(t0 != (<bool_t>0))
+        out__data[i] = <uint32_t>(t0 != as_bool(0))
     return True
 
 
@@ -241,7 +241,7 @@ cdef inline bint cast__bool__uint64__elements(
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[i] = <uint64_t>(t0 != (<bool_t>0))
+        out__data[i] = <uint64_t>(t0 != as_bool(0))
     return True
 
 
@@ -273,7 +273,7 @@ cdef inline bint cast__bool__float16__elements(
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__block[step] = <float32_t>(t0 != (<bool_t>0))
+        out__block[step] = <float32_t>(t0 != as_bool(0))
     narrow_run_float16(<char*>(out__data + start), out__block, n)
     return True
 
@@ -305,7 +305,7 @@ cdef inline bint cast__bool__bfloat16__elements(
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[i] = narrow_bfloat16((<float32_t>(t0 != (<bool_t>0))))
+        out__data[i] = narrow_bfloat16((<float32_t>(t0 != as_bool(0))))
     return True
 
 
@@ -336,7 +336,7 @@ cdef inline bint cast__bool__float32__elements(
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[i] = <float32_t>(t0 != (<bool_t>0))
+        out__data[i] = <float32_t>(t0 != as_bool(0))
     return True
 
 
@@ -367,7 +367,7 @@ cdef inline bint cast__bool__float64__elements(
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[i] = <float64_t>(t0 != (<bool_t>0))
+        out__data[i] = <float64_t>(t0 != as_bool(0))
     return True
 
 
@@ -398,8 +398,8 @@ cdef inline bint cast__bool__complex64__elements(
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[2 * i] = <float32_t>(t0 != (<bool_t>0))
-        out__data[2 * i + 1] = <float32_t>0
+        out__data[2 * i] = <float32_t>(t0 != as_bool(0))
+        out__data[2 * i + 1] = as_float32(0)
     return True
 
 
@@ -430,8 +430,8 @@ cdef inline bint cast__bool__complex128__elements(
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[2 * i] = <float64_t>(t0 != (<bool_t>0))
-        out__data[2 * i + 1] = <float64_t>0
+        out__data[2 * i] = <float64_t>(t0 != as_bool(0))
+        out__data[2 * i + 1] = as_float64(0)
     return True
 
 
@@ -462,8 +462,8 @@ cdef inline bint cast__bool__wide_integer__elements(
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[2 * i] = <int64_t>0
-        out__data[2 * i + 1] = <int64_t>(t0 != (<bool_t>0))
+        out__data[2 * i] = as_int64(0)
+        out__data[2 * i + 1] = <int64_t>(t0 != as_bool(0))
     return True
 
 
@@ -714,7 +714,7 @@ cdef inline bint cast__int8__complex64__elements(
         i = start + step
         t0 = source__data[i]
         out__data[2 * i] = <float32_t>t0
-        out__data[2 * i + 1] = <float32_t>0
+        out__data[2 * i + 1] = as_float32(0)
     return True
 
 
@@ -746,7 +746,7 @@ cdef inline bint cast__int8__complex128__elements(
         i = start + step
         t0 = source__data[i]
         out__data[2 * i] = <float64_t>t0
-        out__data[2 * i + 1] = <float64_t>0
+        out__data[2 * i + 1] = as_float64(0)
     return True
 
 
@@ -779,7 +779,7 @@ cdef inline bint cast__int8__wide_integer__elements(
         i = start + step
         t0 = source__data[i]
         t1 = <int64_t>t0
-        out__data[2 * i] = t1 >> (<int64_t>63)
+        out__data[2 * i] = t1 >> as_int64(63)
         out__data[2 * i + 1] = t1
     return True
 
@@ -936,7 +936,7 @@ cdef inline bint cast__int16__complex64__elements(
         i = start + step
         t0 = source__data[i]
         out__data[2 * i] = <float32_t>t0
-        out__data[2 * i + 1] = <float32_t>0
+        out__data[2 * i + 1] = as_float32(0)
     return True
 
 
@@ -968,7 +968,7 @@ cdef inline bint cast__int16__complex128__elements(
         i = start + step
         t0 = source__data[i]
         out__data[2 * i] = <float64_t>t0
-        out__data[2 * i + 1] = <float64_t>0
+        out__data[2 * i + 1] = as_float64(0)
     return True
 
 
@@ -1001,7 +1001,7 @@ cdef inline bint cast__int16__wide_integer__elements(
         i = start + step
         t0 = source__data[i]
         t1 = <int64_t>t0
-        out__data[2 * i] = t1 >> (<int64_t>63)
+        out__data[2 * i] = t1 >> as_int64(63)
         out__data[2 * i + 1] = t1
     return True
 
@@ -1096,7 +1096,7 @@ cdef inline bint cast__int32__complex128__elements(
         i = start + step
         t0 = source__data[i]
         out__data[2 * i] = <float64_t>t0
-        out__data[2 * i + 1] = <float64_t>0
+        out__data[2 * i + 1] = as_float64(0)
     return True
 
 
@@ -1129,7 +1129,7 @@ cdef inline bint cast__int32__wide_integer__elements(
         i = start + step
         t0 = source__data[i]
         t1 = <int64_t>t0
-        out__data[2 * i] = t1 >> (<int64_t>63)
+        out__data[2 * i] = t1 >> as_int64(63)
         out__data[2 * i + 1] = t1
     return True
 
@@ -1193,7 +1193,7 @@ cdef inline bint cast__int64__complex128__elements(
         i = start + step
         t0 = source__data[i]
         out__data[2 * i] = <float64_t>t0
-        out__data[2 * i + 1] = <float64_t>0
+        out__data[2 * i + 1] = as_float64(0)
     return True
 
 
@@ -1224,7 +1224,7 @@ cdef inline bint cast__int64__wide_integer__elements(
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[2 * i] = t0 >> (<int64_t>63)
+        out__data[2 * i] = t0 >> as_int64(63)
         out__data[2 * i + 1] = t0
     return True
 
@@ -1569,7 +1569,7 @@ cdef inline bint cast__uint8__complex64__elements(
         i = start + step
         t0 = source__data[i]
         out__data[2 * i] = <float32_t>t0
-        out__data[2 * i + 1] = <float32_t>0
+        out__data[2 * i + 1] = as_float32(0)
     return True
 
 
@@ -1601,7 +1601,7 @@ cdef inline bint cast__uint8__complex128__elements(
         i = start + step
         t0 = source__data[i]
         out__data[2 * i] = <float64_t>t0
-        out__data[2 * i + 1] = <float64_t>0
+        out__data[2 * i + 1] = as_float64(0)
     return True
 
 
@@ -1632,7 +1632,7 @@ cdef inline bint cast__uint8__wide_integer__elements(
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[2 * i] = <int64_t>0
+        out__data[2 * i] = as_int64(0)
         out__data[2 * i + 1] = <int64_t>t0
     return True
 
@@ -1851,7 +1851,7 @@ cdef inline bint cast__uint16__complex64__elements(
         i = start + step
         t0 = source__data[i]
         out__data[2 * i] = <float32_t>t0
-        out__data[2 * i + 1] = <float32_t>0
+        out__data[2 * i + 1] = as_float32(0)
     return True
 
 
@@ -1883,7 +1883,7 @@ cdef inline bint cast__uint16__complex128__elements(
         i = start + step
         t0 = source__data[i]
         out__data[2 * i] = <float64_t>t0
-        out__data[2 * i + 1] = <float64_t>0
+        out__data[2 * i + 1] = as_float64(0)
     return True
 
 
@@ -1914,7 +1914,7 @@ cdef inline bint cast__uint16__wide_integer__elements(
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[2 * i] = <int64_t>0
+        out__data[2 * i] = as_int64(0)
         out__data[2 * i + 1] = <int64_t>t0
     return True
 
@@ -2040,7 +2040,7 @@ cdef inline bint cast__uint32__complex128__elements(
         i = start + step
         t0 = source__data[i]
         out__data[2 * i] = <float64_t>t0
-        out__data[2 * i + 1] = <float64_t>0
+        out__data[2 * i + 1] = as_float64(0)
     return True
 
 
@@ -2071,7 +2071,7 @@ cdef inline bint cast__uint32__wide_integer__elements(
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[2 * i] = <int64_t>0
+        out__data[2 * i] = as_int64(0)
         out__data[2 * i + 1] = <int64_t>t0
     return True
 
@@ -2135,7 +2135,7 @@ cdef inline bint cast__uint64__complex128__elements(
         i = start + step
         t0 = source__data[i]
         out__data[2 * i] = <float64_t>t0
-        out__data[2 * i + 1] = <float64_t>0
+        out__data[2 * i + 1] = as_float64(0)
     return True
 
 
@@ -2166,7 +2166,7 @@ cdef inline bint cast__uint64__wide_integer__elements(
     for step in range(n):
         i = start + step
         t0 = source__data[i]
-        out__data[2 * i] = <int64_t>0
+        out__data[2 * i] = as_int64(0)
         out__data[2 * i + 1] = <int64_t>t0
     return True
 
@@ -2267,7 +2267,7 @@ cdef inline bint cast__float16__complex64__elements(
         i = start + step
         t1 = source__block[step]
         out__data[2 * i] = t1
-        out__data[2 * i + 1] = <float32_t>0
+        out__data[2 * i + 1] = as_float32(0)
     return True
 
 
@@ -2301,7 +2301,7 @@ cdef inline bint cast__float16__complex128__elements(
         i = start + step
         t1 = source__block[step]
         out__data[2 * i] = <float64_t>t1
-        out__data[2 * i + 1] = <float64_t>0
+        out__data[2 * i + 1] = as_float64(0)
     return True
 
 
@@ -2395,7 +2395,7 @@ cdef inline bint cast__bfloat16__complex64__elements(
         i = start + step
         t0 = source__data[i]
         out__data[2 * i] = widen_bfloat16(t0)
-        out__data[2 * i + 1] = <float32_t>0
+        out__data[2 * i + 1] = as_float32(0)
     return True
 
 
@@ -2427,7 +2427,7 @@ cdef inline bint cast__bfloat16__complex128__elements(
         i = start + step
         t0 = source__data[i]
         out__data[2 * i] = <float64_t>widen_bfloat16(t0)
-        out__data[2 * i + 1] = <float64_t>0
+        out__data[2 * i + 1] = as_float64(0)
     return True
 
 
@@ -2490,7 +2490,7 @@ cdef inline bint cast__float32__complex64__elements(
         i = start + step
         t0 = source__data[i]
         out__data[2 * i] = t0
-        out__data[2 * i + 1] = <float32_t>0
+        out__data[2 * i + 1] = as_float32(0)
     return True
 
 
@@ -2522,7 +2522,7 @@ cdef inline bint cast__float32__complex128__elements(
         i = start + step
         t0 = source__data[i]
         out__data[2 * i] = <float64_t>t0
-        out__data[2 * i + 1] = <float64_t>0
+        out__data[2 * i + 1] = as_float64(0)
     return True
 
 
@@ -2680,7 +2680,7 @@ cdef inline bint cast__float64__complex128__elements(
         i = start + step
         t0 = source__data[i]
         out__data[2 * i] = t0
-        out__data[2 * i + 1] = <float64_t>0
+        out__data[2 * i + 1] = as_float64(0)
     return True
 
 
@@ -2778,7 +2778,7 @@ cdef inline bint cast__wide_integer__complex128__elements(
         i = start + step
         t0 = source__data[2 * i + 1]
         out__data[2 * i] = <float64_t>t0
-        out__data[2 * i + 1] = <float64_t>0
+        out__data[2 * i + 1] = as_float64(0)
     return True
 
 
@@ -2799,7 +2799,7 @@ cdef bint cast__wide_integer__complex128(
     return True
 
 
-DIGEST = "131e4473d4f32a71"
+DIGEST = "d3daedcd1aadb710"
 LOOPS = {
     "cast__bool__int8": <size_t>cast__bool__int8,
     "cast__bool__int16": <size_t>cast__bool__int16,

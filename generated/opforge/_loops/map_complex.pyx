@@ -316,7 +316,7 @@ cdef bint complex_grad__float64__summand_1(
     return True
 
 
-DIGEST = "3303934ca400dd3d"
+DIGEST = "37474afb24920e7e"
 LOOPS = {
     "complex__float32": <size_t>complex__float32,
     "complex__float64": <size_t>complex__float64,

@@ -25,9 +25,9 @@ cdef inline bint equal__bool__elements(
     for step in range(n):
         i = start + step
         t0 = x__data[0 if uniform == 0 else i]
-        x_ = t0 != (<bool_t>0)
+        x_ = t0 != as_bool(0)
         t1 = y__data[0 if uniform == 1 else i]
-        y_ = t1 != (<bool_t>0)
+        y_ = t1 != as_bool(0)
         out__0__data[i] = x_ == y_
     return True
 
@@ -444,13 +444,13 @@ cdef inline bint equal__float16__elements(
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
         t0 = <int16_t>x_
-        t1 = t0 >> (<int16_t>15)
-        t2 = t0 & (<int16_t>32767)
+        t1 = t0 >> as_int16(15)
+        t2 = t0 & as_int16(32767)
         t3 = <int16_t>y_
-        t4 = t3 >> (<int16_t>15)
-        t5 = t3 & (<int16_t>32767)
+        t4 = t3 >> as_int16(15)
+        t5 = t3 & as_int16(32767)
         t6 = (<int16_t>((t2 ^ t1) - t1)) == (<int16_t>((t5 ^ t4) - t4))
-        out__0__data[i] = t6 & ((t2 if (t2 > t5) else t5) <= (<int16_t>31744))
+        out__0__data[i] = t6 & ((t2 if (t2 > t5) else t5) <= as_int16(31744))
     return True
 
 
@@ -498,13 +498,13 @@ cdef inline bint equal__bfloat16__elements(
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
         t0 = <int16_t>x_
-        t1 = t0 >> (<int16_t>15)
-        t2 = t0 & (<int16_t>32767)
+        t1 = t0 >> as_int16(15)
+        t2 = t0 & as_int16(32767)
         t3 = <int16_t>y_
-        t4 = t3 >> (<int16_t>15)
-        t5 = t3 & (<int16_t>32767)
+        t4 = t3 >> as_int16(15)
+        t5 = t3 & as_int16(32767)
         t6 = (<int16_t>((t2 ^ t1) - t1)) == (<int16_t>((t5 ^ t4) - t4))
-        out__0__data[i] = t6 & ((t2 if (t2 > t5) else t5) <= (<int16_t>32640))
+        out__0__data[i] = t6 & ((t2 if (t2 > t5) else t5) <= as_int16(32640))
     return True
 
 
@@ -788,7 +788,7 @@ cdef bint equal__wide_integer(
     return True
 
 
-DIGEST = "b397ea8abf2bb19f"
+DIGEST = "731bc9fe79f79855"
 LOOPS = {
     "equal__bool": <size_t>equal__bool,
     "equal__int8": <size_t>equal__int8,

@@ -25,9 +25,9 @@ cdef inline bint equal_all__bool__elements(
     for step in range(n):
         i = start + step
         t0 = x__data[i]
-        x_ = t0 != (<bool_t>0)
+        x_ = t0 != as_bool(0)
         t1 = y__data[i]
-        y_ = t1 != (<bool_t>0)
+        y_ = t1 != as_bool(0)
         held &= x_ == y_
     return held
 
@@ -247,13 +247,13 @@ cdef inline bint equal_all__float16__elements(
         x_ = x__data[i]
         y_ = y__data[i]
         t0 = <int16_t>x_
-        t1 = t0 >> (<int16_t>15)
-        t2 = t0 & (<int16_t>32767)
+        t1 = t0 >> as_int16(15)
+        t2 = t0 & as_int16(32767)
         t3 = <int16_t>y_
-        t4 = t3 >> (<int16_t>15)
-        t5 = t3 & (<int16_t>32767)
+        t4 = t3 >> as_int16(15)
+        t5 = t3 & as_int16(32767)
         t6 = (<int16_t>((t2 ^ t1) - t1)) == (<int16_t>((t5 ^ t4) - t4))
-        held &= t6 & ((t2 if (t2 > t5) else t5) <= (<int16_t>31744))
+        held &= t6 & ((t2 if (t2 > t5) else t5) <= as_int16(31744))
     return held
 
 
@@ -280,13 +280,13 @@ cdef inline bint equal_all__bfloat16__elements(
         x_ = x__data[i]
         y_ = y__data[i]
         t0 = <int16_t>x_
-        t1 = t0 >> (<int16_t>15)
-        t2 = t0 & (<int16_t>32767)
+        t1 = t0 >> as_int16(15)
+        t2 = t0 & as_int16(32767)
         t3 = <int16_t>y_
-        t4 = t3 >> (<int16_t>15)
-        t5 = t3 & (<int16_t>32767)
+        t4 = t3 >> as_int16(15)
+        t5 = t3 & as_int16(32767)
         t6 = (<int16_t>((t2 ^ t1) - t1)) == (<int16_t>((t5 ^ t4) - t4))
-        held &= t6 & ((t2 if (t2 > t5) else t5) <= (<int16_t>32640))
+        held &= t6 & ((t2 if (t2 > t5) else t5) <= as_int16(32640))
     return held
 
 
@@ -424,7 +424,7 @@ cdef bint equal_all__wide_integer(
     return equal_all__wide_integer__elements(<wide_integer_in>data[0], <wide_integer_in>data[1], attributes, 0, n, -1)
 
 
-DIGEST = "29d899faa0334173"
+DIGEST = "7fe25c40355f5c01"
 LOOPS = {
     "equal_all__bool": <size_t>equal_all__bool,
     "equal_all__int8": <size_t>equal_all__int8,

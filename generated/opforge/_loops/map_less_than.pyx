@@ -25,9 +25,9 @@ cdef inline bint less_than__bool__elements(
     for step in range(n):
         i = start + step
         t0 = x__data[0 if uniform == 0 else i]
-        x_ = t0 != (<bool_t>0)
+        x_ = t0 != as_bool(0)
         t1 = y__data[0 if uniform == 1 else i]
-        y_ = t1 != (<bool_t>0)
+        y_ = t1 != as_bool(0)
         out__0__data[i] = x_ < y_
     return True
 
@@ -444,13 +444,13 @@ cdef inline bint less_than__float16__elements(
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
         t0 = <int16_t>x_
-        t1 = t0 >> (<int16_t>15)
-        t2 = t0 & (<int16_t>32767)
+        t1 = t0 >> as_int16(15)
+        t2 = t0 & as_int16(32767)
         t3 = <int16_t>y_
-        t4 = t3 >> (<int16_t>15)
-        t5 = t3 & (<int16_t>32767)
+        t4 = t3 >> as_int16(15)
+        t5 = t3 & as_int16(32767)
         t6 = (<int16_t>((t2 ^ t1) - t1)) < (<int16_t>((t5 ^ t4) - t4))
-        out__0__data[i] = t6 & ((t2 if (t2 > t5) else t5) <= (<int16_t>31744))
+        out__0__data[i] = t6 & ((t2 if (t2 > t5) else t5) <= as_int16(31744))
     return True
 
 
@@ -498,13 +498,13 @@ cdef inline bint less_than__bfloat16__elements(
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
         t0 = <int16_t>x_
-        t1 = t0 >> (<int16_t>15)
-        t2 = t0 & (<int16_t>32767)
+        t1 = t0 >> as_int16(15)
+        t2 = t0 & as_int16(32767)
         t3 = <int16_t>y_
-        t4 = t3 >> (<int16_t>15)
-        t5 = t3 & (<int16_t>32767)
+        t4 = t3 >> as_int16(15)
+        t5 = t3 & as_int16(32767)
         t6 = (<int16_t>((t2 ^ t1) - t1)) < (<int16_t>((t5 ^ t4) - t4))
-        out__0__data[i] = t6 & ((t2 if (t2 > t5) else t5) <= (<int16_t>32640))
+        out__0__data[i] = t6 & ((t2 if (t2 > t5) else t5) <= as_int16(32640))
     return True
 
 
@@ -658,7 +658,7 @@ cdef inline bint less_than__complex64__elements(
         y__0 = y__block0[0 if uniform == 1 else step]
         y__1 = y__block1[0 if uniform == 1 else step]
         before_ = (x__0 < y__0) | ((x__0 == y__0) & (x__1 < y__1))
-        t0 = (before_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
+        t0 = (before_ & ((x__1 != x__1) ^ as_bool(1))) & ((y__1 != y__1) ^ as_bool(1))
         out__0__block[step] = -(<int32_t>t0)
     pack_flags(out__0__data + start, out__0__block, 4, n)
     return True
@@ -710,7 +710,7 @@ cdef inline bint less_than__complex128__elements(
         y__0 = y__data[2 * (0 if uniform == 1 else i)]
         y__1 = y__data[2 * (0 if uniform == 1 else i) + 1]
         before_ = (x__0 < y__0) | ((x__0 == y__0) & (x__1 < y__1))
-        t0 = (before_ & ((x__1 != x__1) ^ (<bool_t>1))) & ((y__1 != y__1) ^ (<bool_t>1))
+        t0 = (before_ & ((x__1 != x__1) ^ as_bool(1))) & ((y__1 != y__1) ^ as_bool(1))
         out__0__block[step] = -(<int64_t>t0)
     pack_flags(out__0__data + start, out__0__block, 8, n)
     return True
@@ -796,7 +796,7 @@ cdef bint less_than__wide_integer(
     return True
 
 
-DIGEST = "f506c98265503ec3"
+DIGEST = "f0dbd4c32a1e776d"
 LOOPS = {
     "less_than__bool": <size_t>less_than__bool,
     "less_than__int8": <size_t>less_than__int8,

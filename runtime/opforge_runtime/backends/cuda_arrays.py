@@ -74,8 +74,6 @@ class Torch(Library):
         return value.get_device() if isinstance(value, self.api.Tensor) and value.is_cuda else None
 
     def describe(self, array: Any) -> Layout:
-        if array.requires_grad and self.api.is_grad_enabled():
-            raise TypeError("a tensor requires grad, which would be dropped; pass its .detach()")
         plain = array.resolve_conj().resolve_neg() if array.is_conj() or array.is_neg() else array
         dtype = _from_torch(plain.dtype)
         strides = tuple([stride * dtype.itemsize for stride in plain.stride()])

@@ -28,6 +28,8 @@ cdef enum:
 cdef class Driver:
     cdef readonly str name
     cdef readonly object info
+    # Whether a result may have a gradient, and whether it may view an input.
+    cdef readonly bint differentiable, views
     cdef object suite
     # The dtypes of each variable on `backend`, and why its device has fewer than the spec says.
     cdef str backend

@@ -47,6 +47,7 @@ cdef class Driver:
     def __init__(self, suite, info, backend, table, limit):
         self.backend, self.table, self.limit = backend, table, limit
         self.suite, self.info, self.name, self.dtypes = suite, info, info.name, suite.dtypes
+        self.differentiable = True
         self.names = tuple([parameter.name for parameter in info.parameters])
         self.out = self.names.index("out") if "out" in self.names else ABSENT
         for slot, parameter in enumerate(info.parameters):
@@ -126,7 +127,8 @@ cdef class Driver:
         if dtype and self.accepted[slot] & bit(dtype):
             return dtype
         try:
-            descriptor = np.dtype(value)
+            is_torchs = type(value).__module__ == "torch"
+            descriptor = np.dtype(str(value).removeprefix("torch.") if is_torchs else value)
         except (TypeError, ValueError, SyntaxError):
             raise DTypeError(
                 f"{self.name}: {self.show(call, slot)}, which is no dtype; "

@@ -22,7 +22,7 @@ cdef object decode(Call* call, Py_ssize_t size):
 
 
 cdef Py_ssize_t symbolic(Call* call, str operation, Py_ssize_t a, Py_ssize_t b) except? -1:
-    result = getattr(dims, operation)(decode(call, a), decode(call, b))
+    result = dims.apply(operation, decode(call, a), decode(call, b))
     return MISMATCH if result is None else encode(call, result)
 
 

@@ -24,6 +24,7 @@ cdef class Family(Driver):
         self.source, self.first, self.last = (
             self.slot("source"), self.slot("first"), self.slot("last")
         )
+        self.views = True
         self.split, self.shape_role = self.slot("split"), self.slot("shape")
 
     cdef object call(self, Call* call):

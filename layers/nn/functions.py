@@ -1,0 +1,89 @@
+"""The layers' autograd functions, for what the ops' own gradients lack."""
+
+from typing import Any
+
+import torch
+
+import opforge as ops
+
+
+def _sparse_gradient(
+    grad: torch.Tensor, ids: torch.Tensor, height: int, padding_idx: int | None
+) -> torch.Tensor:
+    return _coalesced(*ops.embedding_sparse_grad(grad, ids, height, padding_idx))
+
+
+def _coalesced(rows: torch.Tensor, values: torch.Tensor, height: int) -> torch.Tensor:
+    shape = height, values.shape[1]
+    return torch.sparse_coo_tensor(
+        rows[None], values, shape, is_coalesced=True, check_invariants=False
+    )
+
+
+def _bag_of_each(ids: torch.Tensor, offsets: torch.Tensor | None) -> torch.Tensor:
+    if offsets is None:
+        return torch.arange(len(ids), device=ids.device)[:, None].expand(ids.shape)
+    positions = torch.arange(len(ids), device=ids.device, dtype=offsets.dtype)
+    return torch.searchsorted(offsets.contiguous(), positions, right=True) - 1
+
+
+class Lookup(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, ids: torch.Tensor, weight: torch.Tensor, padding_idx: int | None, sparse: bool
+    ) -> Any:
+        ctx.save_for_backward(ids)
+        ctx.height, ctx.padding_idx, ctx.sparse = len(weight), padding_idx, sparse
+        return ops.embedding(ids, weight)
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> Any:
+        gradient: Any = _sparse_gradient if ctx.sparse else ops.embedding_grad
+        return None, gradient(grad, *ctx.saved_tensors, ctx.height, ctx.padding_idx), None, None
+
+
+class BagSums(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        ids: torch.Tensor,
+        weight: torch.Tensor,
+        offsets: torch.Tensor | None,
+        factors: torch.Tensor | None,
+        mode: Any,
+        padding_idx: int | None,
+        sparse: bool,
+    ) -> Any:
+        ctx.save_for_backward(ids, offsets, factors, weight if ctx.needs_input_grad[3] else None)
+        ctx.height, ctx.mode, ctx.padding_idx, ctx.sparse = len(weight), mode, padding_idx, sparse
+        return ops.embedding_bag(
+            ids, weight, offsets, mode=mode, per_sample_weights=factors, padding_idx=padding_idx
+        )
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> Any:
+        ids, offsets, factors, weight = ctx.saved_tensors
+        to_weight = to_factors = None
+        if ctx.needs_input_grad[1]:
+            to_weight = BagSums._to_weight(ctx, grad, ids, offsets, factors)
+        if ctx.needs_input_grad[3]:
+            rows: Any = ops.embedding(ids, weight, ctx.padding_idx)
+            spread: Any = ops.embedding(_bag_of_each(ids, offsets), grad)
+            wide = torch.promote_types(grad.dtype, torch.float32)
+            to_factors = torch.linalg.vecdot(rows.to(wide), spread.to(wide)).to(grad.dtype)
+        return None, to_weight, None, to_factors, None, None, None
+
+    @staticmethod
+    def _to_weight(ctx: Any, grad: Any, ids: Any, offsets: Any, factors: Any) -> Any:
+        options = {"mode": ctx.mode, "per_sample_weights": factors}
+        if not ctx.sparse:
+            return ops.embedding_bag_grad(
+                grad, ids, ctx.height, offsets, padding_idx=ctx.padding_idx, **options
+            )
+        # The dense gradient of a table of just the rows that occur, after one for padding.
+        padding = -1 if ctx.padding_idx is None else ctx.padding_idx
+        marked = torch.where(ids == padding, -1, ids).flatten()
+        rows, ranks = torch.cat([marked, marked.new_full((1,), -1)]).unique(return_inverse=True)
+        ranks = ranks[:-1].view(ids.shape)
+        values = ops.embedding_bag_grad(grad, ranks, len(rows), offsets, padding_idx=0, **options)
+        return _coalesced(rows[1:].long(), values[1:], ctx.height)

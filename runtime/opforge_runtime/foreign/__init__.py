@@ -1,0 +1,1 @@
+"""Other libraries' arrays in the host's memory, which the kernels meet as NumPy views."""

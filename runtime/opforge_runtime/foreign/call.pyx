@@ -1,0 +1,169 @@
+"""A call with arrays that are not NumPy's: on views of them, on a device, or through PyTorch."""
+
+cimport cython
+from cpython.sequence cimport PySequence_Fast_ITEMS
+
+from opforge_runtime.core.driver cimport ABSENT
+from opforge_runtime.core.ndarray cimport PyArray_Check, PyArray_CheckExact, import_numpy
+from opforge_runtime.core.sizes cimport Call
+from opforge_runtime.foreign.libraries cimport Library, library_of
+
+from importlib import import_module
+
+import numpy as np
+
+from opforge_runtime.errors import DTypeError
+from opforge_runtime.results import SparseRows
+
+import_numpy()
+
+cdef tuple ON_THE_HOST = (int, float, list, tuple, complex, np.generic)
+
+
+cdef inline bint is_foreign(value) noexcept:
+    if PyArray_CheckExact(value) or value is None or type(value) is float or type(value) is int:
+        return False
+    return not (PyArray_Check(value) or isinstance(value, ON_THE_HOST))
+
+
+cdef bint has_foreign(Driver driver, PyObject** arguments) noexcept:
+    cdef int slot = 0
+    while driver.array_slots >> slot:
+        if PyArray_CheckExact(<object>arguments[slot]):
+            slot += 1
+            continue
+        value = <object>arguments[slot]
+        if driver.list_slots >> slot & 1 and isinstance(value, (list, tuple)):
+            for item in value:
+                if is_foreign(item):
+                    return True
+        elif driver.array_slots >> slot & 1 and is_foreign(value):
+            return True
+        slot += 1
+    return False
+
+
+@cython.final
+@cython.freelist(4)
+cdef class Intake:
+    """What a call's arrays have shown so far."""
+
+    cdef Driver driver
+    cdef bint direct
+    # The first library that was met, and where.
+    cdef Library library
+    cdef int first
+    # Whether PyTorch must see the call, and whether an array may be on a device.
+    cdef bint through_torch, elsewhere
+    # An array whose library could not lend it.
+    cdef str unlent
+
+    cdef object take(self, int slot, Py_ssize_t position, value):
+        """A view in place of `value`, if its library can lend one."""
+        if PyArray_CheckExact(value) or value is None:
+            return value
+        cdef Library library = library_of(value)
+        if library is None:
+            self.elsewhere |= is_foreign(value)
+            return value
+        if self.library is None:
+            self.library, self.first = library, slot
+            self.through_torch = not self.direct and library.intercepts()
+        elif library is not self.library:
+            raise ValueError(
+                f"{self.driver.name}: {self.driver.names[self.first]} has an array of "
+                f"{self.library.name} and {self.label(slot, position)} is one of {library.name}, "
+                "but only NumPy's may be mixed in"
+            )
+        if not self.direct and (
+            not library.is_plain(value) or (self.driver.differentiable and library.tracks(value))
+        ):
+            if library.name != "torch":
+                raise TypeError(
+                    f"{self.driver.name}: {self.label(slot, position)} expects a gradient, which "
+                    "would be dropped; pass its .detach()"
+                )
+            self.through_torch = True
+        if self.through_torch:
+            return value
+        try:
+            view = library.borrow(value)
+        except (TypeError, ValueError, BufferError) as error:
+            kind = DTypeError if isinstance(error, DTypeError) else TypeError
+            raise kind(f"{self.driver.name}: {self.label(slot, position)}: {error}") from None
+        if view is not None:
+            return view
+        self.elsewhere, self.unlent = True, self.label(slot, position)
+        return value
+
+    cdef str label(self, int slot, Py_ssize_t position):
+        return self.driver.names[slot] if position < 0 else f"{self.driver.names[slot]}[{position}]"
+
+    cdef object give(self, result):
+        """A result in the library's own arrays."""
+        if PyArray_CheckExact(result):
+            return self.library.wrap(result)
+        if type(result) is tuple:
+            return tuple([self.library.wrap(array) for array in <tuple>result])
+        if type(result) is SparseRows:
+            return SparseRows(*self.give(result[:2]), result.height)
+        return result
+
+
+cdef object call_foreign(Driver driver, PyObject** arguments, bint direct):
+    """A `direct` call comes from PyTorch's dispatcher, which has seen to gradients and modes."""
+    cdef Intake intake = Intake.__new__(Intake)
+    cdef int slot
+    intake.driver, intake.direct = driver, direct
+    cdef list values = [<object>arguments[slot] for slot in range(len(driver.names))]
+    for slot in range(len(values)):
+        value = values[slot]
+        if driver.list_slots >> slot & 1 and isinstance(value, (list, tuple)):
+            values[slot] = [intake.take(slot, k, item) for k, item in enumerate(value)]
+        elif driver.array_slots >> slot & 1:
+            values[slot] = intake.take(slot, -1, value)
+    if intake.elsewhere and not intake.through_torch:
+        result = on_a_device()(driver.suite, driver.info, values)
+        if result is not NotImplemented:
+            return result
+        intake.through_torch = intake.unlent and not direct and intake.library.name == "torch"
+        if intake.unlent and not intake.through_torch:
+            raise TypeError(
+                f"{driver.name}: {intake.unlent} is not a dense array in the host's memory, and no "
+                "installed backend takes it"
+            )
+    if intake.through_torch:
+        op = import_module(f"{driver.suite.package}._torch").OPS[driver.name]
+        return op(*[<object>arguments[slot] for slot in range(len(values))])
+    cdef Call call = Call(<PyObject*>driver, PySequence_Fast_ITEMS(values), NULL, NULL)
+    result = driver.call(&call)
+    if intake.library is None:
+        return result
+    if driver.out != ABSENT and values[driver.out] is not None:
+        out = <object>arguments[driver.out]
+        if out is not result:
+            intake.library.written(out)
+        return out
+    try:
+        if driver.views and not result.flags.owndata:
+            return intake.library.reshape(<object>arguments[intake.first], result)
+        return intake.give(result)
+    except DTypeError as error:
+        raise DTypeError(f"{driver.name}: {error}") from None
+
+
+cdef object dispatch = None
+
+
+cdef object on_a_device():
+    global dispatch
+    if dispatch is None:
+        dispatch = import_module("opforge_runtime.device.dispatch").dispatch
+    return dispatch
+
+
+def call_directly(Driver driver, tuple arguments):
+    """Runs the kernel, with one argument for each parameter."""
+    if len(arguments) != len(driver.names):
+        raise TypeError(f"{driver.name} takes {len(driver.names)} arguments, not {len(arguments)}")
+    return call_foreign(driver, PySequence_Fast_ITEMS(arguments), True)

@@ -1,0 +1,16 @@
+from opforge_runtime.foreign.dlpack cimport Exchange
+
+cdef class Library:
+    cdef readonly str name
+    cdef object from_dlpack
+    cdef const Exchange* exchange
+
+    cpdef borrow(self, value)
+    cpdef wrap(self, array)
+    cpdef bint intercepts(self) except -1
+    cpdef bint tracks(self, value) except -1
+    cdef bint is_plain(self, value) noexcept
+    cpdef reshape(self, value, view)
+    cpdef written(self, value)
+
+cpdef Library library_of(value)

@@ -1,0 +1,1 @@
+"""Generated packages inside PyTorch. Only `hook` is imported before the user imports torch."""

@@ -1,0 +1,194 @@
+"""Registers a package's ops with `torch.library`."""
+
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+
+from opforge_runtime.errors import DTypeError
+from opforge_runtime.foreign.call import call_directly
+from opforge_runtime.foreign.libraries import library_of
+from opforge_runtime.pytorch import shapes
+from opforge_runtime.pytorch.gradients import Backward, Gradient, Source
+from opforge_runtime.results import SparseRows
+
+if TYPE_CHECKING:
+    from opforge_runtime.registry import Suite
+
+__all__ = ["Gradient", "Op", "Source"]
+
+
+class Op:
+    """One op of a package. Calling it takes the op's own arguments, in order.
+
+    In its schema, an elementwise op's input may be None, and a Python number stand in `x__number`.
+    `torch.compile` traces `__call__`, so that does nothing but rearrange arguments.
+    """
+
+    def __init__(
+        self,
+        suite: "Suite",
+        name: str,
+        schema: str,
+        functions: Mapping[str, Callable[..., Any]],
+        *gradients: Gradient,
+    ) -> None:
+        self.name, self.package, self.function = name, suite.package, functions[name]
+        self.driver, info = suite.driver(self.name), suite.registry[self.name]
+        self.forms = tuple((p.name, p.form) for p in info.parameters if p.name != "out")
+        self.has_out = len(self.forms) < len(info.parameters)
+        self.takes_numbers, self.differentiable = info.family == "map", self.driver.differentiable
+        self.returns_bool, self.returns_list = "all" in info.options, schema.endswith("[]")
+        names = [name for name, _ in self.forms]
+        self.height = names.index(info.roles["rows"]) if "sparse" in info.options else None
+        self.library = torch.library.Library(suite.package, "FRAGMENT")
+        self.library.define(self.name + schema, tags=[torch.Tag.pt2_compliant_tag])
+        self.op = torch._library.utils.lookup_op(f"{suite.package}::{self.name}")
+        self.defaults = [argument.default_value for argument in self.op._schema.arguments]
+        if self.driver.views:
+            self.library.impl(self.name, self._view, "CompositeImplicitAutograd")
+            return
+        self.library.impl(self.name, self._kernel, "CompositeExplicitAutograd")
+        torch.library.register_fake(self.op, self._fake, lib=self.library)
+        names = [argument.name for argument in self.op._schema.arguments]
+        backward = Backward(self.name, names, gradients, functions)
+        torch.library.register_autograd(
+            self.op, backward, setup_context=backward.prepare, lib=self.library
+        )
+
+    def __call__(self, *values: Any) -> Any:
+        tensors = _tensors_in(values)
+        device = tensors[0].device if tensors else None
+        arguments, scalars = [], []
+        for (_, form), value in zip(self.forms, values, strict=False):
+            if self.takes_numbers and form == "array":
+                is_number = type(value) in _NUMBERS
+                scalars.append(value if is_number else None)
+                value = None if is_number else value
+            arguments.append(None if value is None else _for_schema(form, value, device))
+        out = values[-1] if self.has_out else None
+        if self.differentiable:
+            self._refuse_lost_gradients(tensors, out)
+        result = self.op(*arguments, *scalars)
+        if out is not None:
+            return self._fill(out, result)
+        if self.height is not None:
+            return SparseRows(result[0], result[1], values[self.height])
+        return (
+            result.item() if self.returns_bool else tuple(result) if self.returns_list else result
+        )
+
+    def _refuse_lost_gradients(self, tensors: Sequence[torch.Tensor], out: Any) -> None:
+        if out is not None and torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
+            raise TypeError(
+                f"{self.name}: a tensor requires grad, which out= would drop; pass its .detach()"
+            )
+        dual = forward_ad._current_level >= 0 and not self.driver.views
+        if dual and any(forward_ad.unpack_dual(x).tangent is not None for x in tensors):
+            raise NotImplementedError(f"{self.name} has no forward-mode derivative")
+
+    def _fill(self, out: Any, result: torch.Tensor) -> Any:
+        if not isinstance(out, torch.Tensor):
+            raise TypeError(f"{self.name}: out is a {type(out).__name__}, but must be a tensor")
+        if out.dtype != result.dtype:
+            raise DTypeError(
+                f"{self.name}: out has dtype {out.dtype}, but the result has dtype {result.dtype}"
+            )
+        if out.shape != result.shape or out.device != result.device:
+            raise ValueError(
+                f"{self.name}: out has shape {tuple(out.shape)} on {out.device}, but the result "
+                f"has shape {tuple(result.shape)} on {result.device}"
+            )
+        return out.copy_(result)
+
+    def _own(self, given: Sequence[Any]) -> tuple[Any, ...]:
+        """The op's arguments from the schema's. The dispatcher leaves out defaults at the end."""
+        values = [*given, *self.defaults[len(given) :]]
+        scalars = iter(values[len(self.forms) :])
+        own = []
+        for (_, form), value in zip(self.forms, values, strict=False):
+            number = next(scalars, None) if form == "array" else None
+            own.append(value if number is None else number)
+        return (*own, None) if self.has_out else tuple(own)
+
+    def _kernel(self, *given: Any) -> Any:
+        result = call_directly(self.driver, self._own(given))
+        if isinstance(result, tuple):
+            parts = [_as_tensor(part, None) for part in result[: None if self.returns_list else 2]]
+            return parts if self.returns_list else tuple(parts)
+        return _as_tensor(result, _device_of(given))
+
+    def _fake(self, *given: Any) -> Any:
+        results = [
+            torch.empty(shape, dtype=dtype, device=_device_of(given))
+            for shape, dtype in shapes.infer(self.driver, self._own(given))
+        ]
+        return results if self.returns_list else tuple(results) if results[1:] else results[0]
+
+    def _view(self, *given: Any) -> Any:
+        ((shape, _),) = shapes.infer(self.driver, self._own(given))
+        return _tensors_in(given)[0].reshape(shape)
+
+    def stand_in_when_compiling(self) -> None:
+        function = self.function
+
+        def stand_in(*args: Any, **kwargs: Any) -> Any:
+            result = function(*args, **kwargs)
+            return result if _tensors_in([*args, *kwargs.values()]) else _in_numpy(result)
+
+        stand_in.__name__ = self.name
+        original = getattr(import_module(f"{self.package}._entry"), self.name)
+        torch.compiler.substitute_in_graph(original, skip_signature_check=True)(stand_in)
+
+
+_NUMBERS = (bool, int, float, complex, torch.SymInt, torch.SymFloat)
+
+
+def _tensors_in(values: Sequence[Any]) -> list[torch.Tensor]:
+    flat = [x for value in values for x in (value if isinstance(value, list | tuple) else [value])]
+    return [x for x in flat if isinstance(x, torch.Tensor)]
+
+
+def _device_of(values: Sequence[Any]) -> torch.device:
+    """That of a call's result. A 0-d tensor on the CPU goes with any device."""
+    devices = [x.device for x in _tensors_in(values) if x.device.type != "cpu"]
+    return devices[0] if devices else torch.device("cpu")
+
+
+def _as_tensor(value: Any, device: torch.device | None) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value
+    if torch.compiler.is_compiling():
+        return torch.as_tensor(np.asarray(value), device=device)
+    array = np.asarray(value)
+    if not array.size and isinstance(value, list | tuple):
+        array = array.astype(np.int64)
+    # PyTorch has no negative or odd strides, no other byte order, and nothing read-only.
+    array = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W"])
+    library = library_of(torch.empty(0))
+    assert library is not None
+    return library.wrap(array).to(device or "cpu")
+
+
+def _for_schema(form: str, value: Any, device: torch.device | None) -> Any:
+    if form in ("array", "like"):
+        return _as_tensor(value, device)
+    if form == "arrays":
+        return [_as_tensor(item, device) for item in value]
+    if form == "shape":
+        return [value] if isinstance(value, numbers.Integral | torch.SymInt) else list(value)
+    if form == "dtype" and not isinstance(value, str):
+        return shapes.dtype_name(value) if isinstance(value, torch.dtype) else np.dtype(value).name
+    return value
+
+
+def _in_numpy(result: Any) -> Any:
+    if isinstance(result, SparseRows):
+        return SparseRows(result.rows.numpy(), result.values.numpy(), result.height)
+    if isinstance(result, tuple):
+        return tuple(part.numpy() for part in result)
+    return result.numpy() if isinstance(result, torch.Tensor) else result

@@ -1,0 +1,96 @@
+"""`opforge.nn` beside `torch.nn`."""
+
+import copy
+import inspect
+import itertools
+
+import pytest
+
+import opforge as ops
+
+pytestmark = pytest.mark.xdist_group("frameworks")
+
+
+def twins(torch, kind, **options):
+    """Ours and PyTorch's, with one state, whose padding row is not zero."""
+    theirs, ours = (getattr(x.nn, kind)(9, 5, dtype=torch.float64, **options) for x in (torch, ops))
+    torch.nn.init.normal_(theirs.weight)
+    ours.load_state_dict(theirs.state_dict())
+    return ours, theirs
+
+
+def assert_alike(torch, layers, *inputs):
+    seen = []
+    for layer in layers:
+        result = layer(*inputs)
+        leaves = [layer.weight, *(x for x in inputs if x is not None and x.requires_grad)]
+        grad = torch.arange(result.numel(), dtype=result.dtype).view_as(result).sin()
+        gradients = torch.autograd.grad(result, leaves, grad)
+        seen.append([result, *(x.to_dense() for x in gradients)])
+        assert gradients[0].is_sparse == layer.sparse
+    torch.testing.assert_close(*seen)
+
+
+@pytest.mark.parametrize(("padding", "sparse"), [*itertools.product([None, 0, -2], [False, True])])
+def test_embedding(torch, padding, sparse):
+    layers = twins(torch, "Embedding", padding_idx=padding, sparse=sparse)
+    for ids in (
+        torch.tensor([[0, 7, 7], [3, 0, 8]]).T,
+        torch.tensor([7]).int(),
+        torch.ones(0).long(),
+    ):
+        assert_alike(torch, layers, ids)
+
+
+@pytest.mark.parametrize(("padding", "sparse"), [*itertools.product([None, 0, -2], [False, True])])
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+@pytest.mark.parametrize("last", [False, True])
+def test_bags(torch, padding, sparse, mode, last):
+    options = {"padding_idx": padding, "sparse": sparse, "include_last_offset": last}
+    layers = twins(torch, "EmbeddingBag", mode=mode, **options)
+    ids = torch.tensor([0, 7, 7, 3, 0, 8])
+    for shape, offsets in (((2, 3), None), ((6,), torch.tensor([0, 1, 1, 4, 6]))):
+        weights = torch.randn(shape, dtype=torch.float64)
+        for factors in (None, weights, weights.clone().requires_grad_())[
+            : 3 if mode == "sum" else 1
+        ]:
+            assert_alike(torch, layers, ids.view(shape), offsets, factors)
+
+
+@pytest.mark.parametrize("kind", ["Embedding", "EmbeddingBag"])
+def test_the_interface_is_pytorchs(torch, kind):
+    ours, theirs = getattr(ops.nn, kind), getattr(torch.nn, kind)
+    for method in ("__init__", "forward"):
+        a, b = (inspect.signature(getattr(x, method)).parameters for x in (ours, theirs))
+        assert list(a) == list(b)
+    layer = copy.deepcopy(ours.from_pretrained(torch.eye(3), padding_idx=1))
+    assert type(layer) is ours and not layer(torch.tensor([[1]])).requires_grad
+    for option in ({"max_norm": 1.0}, {"scale_grad_by_freq": True}):
+        with pytest.raises(NotImplementedError, match=next(iter(option))):
+            ours(3, 2, **option)
+    with pytest.raises(NotImplementedError, match="mode='max'"):
+        ops.nn.EmbeddingBag(3, 2, mode="max")
+
+
+@pytest.mark.parametrize("kind", ["Embedding", "EmbeddingBag"])
+def test_second_derivatives_and_compiling(torch, kind):
+    ours, theirs = twins(torch, kind, padding_idx=0)
+    ids = torch.tensor([[0, 7, 7], [3, 1, 8]])
+
+    def of_weight(weight):
+        return torch.func.functional_call(ours, {"weight": weight}, ids[1:])
+
+    assert torch.autograd.gradgradcheck(of_weight, ours.weight, fast_mode=True)
+    ours.compile(fullgraph=True, backend="aot_eager")
+    assert_alike(torch, (ours, theirs), ids)
+
+
+def test_sparse_optimisers_take_the_same_steps(torch):
+    layers = twins(torch, "Embedding", sparse=True, padding_idx=0)
+    for layer in layers:
+        optimiser = torch.optim.SparseAdam(layer.parameters(), 0.1)
+        for ids in ([1, 1, 0], [2, 1]):
+            optimiser.zero_grad()
+            layer(torch.tensor(ids)).square().sum().backward()
+            optimiser.step()
+    torch.testing.assert_close(*(layer.weight for layer in layers))

@@ -1,0 +1,183 @@
+"""The ops under PyTorch's dispatcher, autograd and compiler."""
+
+import numpy as np
+import pytest
+
+import opforge as ops
+from support import frameworks
+from support.builders import samples
+from support.call import Call
+from support.compare import assert_matches
+from support.processes import script
+from support.suite import COMPARISONS, OPS, VIEWS, dtypes_of, each_op
+
+pytestmark = pytest.mark.xdist_group("frameworks")
+
+WITHOUT_GRADIENT = (*COMPARISONS, "equal_all", "eye", "complex_grad", "embedding_sparse_grad")
+DIFFERENTIABLE = [name for name in OPS if name not in WITHOUT_GRADIENT]
+
+
+@pytest.fixture
+def host():
+    return frameworks.Torch()
+
+
+def smooth(host, name, dtype, count):
+    """Calls on tensors of ordinary numbers, with the data requiring grad where it can."""
+    rng = np.random.default_rng(0)
+
+    def leaf(x):
+        values = rng.normal(size=(*x.shape, 2)) @ ([1, 1j] if x.dtype.kind == "c" else [1, 0])
+        return host.put(np.array(values, x.dtype)).requires_grad_(name in DIFFERENTIABLE)
+
+    for call in samples(name, dtype, count):
+        keys = [key for key in call.data_keys if key != "per_sample_weights"]
+        if any(x.dtype.kind not in "fc" for x in call.arrays(keys)):
+            continue
+        weights = call.arguments.get("per_sample_weights")
+        call = call if weights is None else call.replace(per_sample_weights=weights * 0 + 0.5)
+        yield host.call(call.map(leaf, keys)).moved(), keys
+
+
+@each_op()
+def test_the_dispatcher_gives_the_same_results(host, name):
+    for dtype in {"bfloat16", "float32", "uint64", "complex64"} & {*dtypes_of(name)}:
+        for call in samples(name, dtype, 3) + samples(name, dtype, 3, degenerate=True):
+            got = host.call(call).moved()._apply(getattr(ops.torch, name))
+            assert_matches(call, host.get(got), call.expected())
+
+
+@each_op()
+def test_opcheck(torch, host, name, monkeypatch):
+    from opforge._torch import OPS as registered
+
+    op, seen = registered[name].op, []
+    monkeypatch.setattr(registered[name], "op", lambda *args: seen.append(args) or op(*args))
+    for call, _ in smooth(host, name, "float64", 2):
+        call._apply(getattr(ops.torch, name))
+    monkeypatch.undo()
+    assert seen
+    for args in seen:
+        torch.library.opcheck(op, args)
+
+
+@each_op(DIFFERENTIABLE)
+def test_first_and_second_derivatives(torch, host, name):
+    for dtype in {"float64", "complex128"} & {*dtypes_of(name)}:
+        for call, keys in smooth(host, name, dtype, 4):
+            groups = [call.arguments[key] for key in keys]
+            leaves = [x for group in groups for x in (group if type(group) is list else [group])]
+
+            def function(*xs, call=call, keys=keys, groups=groups):
+                values = [list(xs)] if type(groups[0]) is list else xs
+                return call.replace(**dict(zip(keys, values, strict=True))).run()
+
+            assert torch.autograd.gradcheck(function, leaves, fast_mode=True)
+            if name != "complex":
+                assert torch.autograd.gradgradcheck(function, leaves, fast_mode=True)
+
+
+def test_scalars_numpy_arrays_and_promotion_in_a_graph(torch):
+    x = torch.tensor([1.0, 2.0], requires_grad=True)
+    (ops.complex(x, 3.0) * ops.complex(np.float32([1, 1])[::-1], x)).real.sum().backward()
+    assert x.grad.tolist() == [-2, -2]
+    x.grad = None
+    (ops.stack([x, torch.tensor([1j, 2j])]) * 2).real.sum().backward()
+    assert x.grad.tolist() == [2, 2]
+
+
+def test_a_table_is_not_kept_for_the_backward_pass(torch):
+    table = torch.nn.Parameter(torch.ones(3, 2))
+    loss = ops.embedding([2, 2, 0], table, padding_idx=0).sum()
+    with torch.no_grad():
+        table += 1
+    loss.backward()
+    assert table.grad.tolist() == [[0, 0], [0, 0], [2, 2]]
+
+
+def test_a_gradient_is_never_dropped(torch):
+    x = torch.ones(2, 2, requires_grad=True)
+    with pytest.raises(NotImplementedError, match="no gradient for per_sample_weights"):
+        ops.embedding_bag([[0, 1], [1, 1]], x.detach(), per_sample_weights=x).sum().backward()
+    with pytest.raises(NotImplementedError, match="embedding_sparse_grad has no gradient"):
+        ops.embedding_sparse_grad(x, [0, 1], 2).values.sum().backward()
+    (first,) = torch.autograd.grad(ops.complex(x, x).abs().sum(), x, create_graph=True)
+    with pytest.raises(NotImplementedError, match="complex_grad has no gradient"):
+        first.sum().backward()
+    for source, out in ((x, torch.ones(1, 2)), (x.detach(), x[:1])):
+        with pytest.raises(TypeError, match="which out= would drop"):
+            ops.gather(source, [0], out=out)
+    with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
+        torch.func.jvp(lambda x: ops.gather(x, [0]), (x.detach(),), (x.detach(),))
+    forward = torch.autograd.forward_ad
+    with forward.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+        ops.gather(forward.make_dual(torch.ones(1), torch.ones(1)), [0])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_traces_and_transforms_see_the_op(torch):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def function(x):
+        return ops.gather(x, torch.tensor([1, 0])) + 1
+
+    example, other = torch.zeros(2), torch.tensor([1.0, 5.0])
+    assert torch.jit.trace(function, example)(other).tolist() == [6, 2]
+    assert make_fx(function)(example)(other).tolist() == [6, 2]
+    assert torch.vmap(function)(torch.stack([example, other])).tolist() == [[1, 1], [6, 2]]
+
+
+@each_op()
+def test_compile(torch, host, name):
+    op = getattr(ops, name)
+    for call, _ in smooth(host, name, "float32", 1):
+        torch.compiler.reset()
+        compiled = torch.compile(lambda *a, **k: op(*a, **k), fullgraph=True, backend="eager")
+        got, want = call._apply(compiled), call.run()
+        assert type(got) is type(want)
+        torch.testing.assert_close(got, want, rtol=0, atol=0)
+
+
+def test_one_compiled_graph_serves_every_size(torch):
+    from torch._dynamo.testing import CompileCounterWithBackend
+
+    def model(ids, table):
+        rows = ops.flatten(ops.embedding(ids, table), 0, 1)
+        mask = ops.less_than(rows, 0.5)
+        return ops.diag(ops.stack([rows * mask, rows], -1).sum((1, 2)), 1).square().sum()
+
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=counter)
+    for size in (3, 4, 9):
+        table = torch.randn(size + 20, 7, requires_grad=True)
+        ids = torch.randint(size, (size, 2))
+        got, want = (torch.autograd.grad(f(ids, table), table) for f in (compiled, model))
+        torch.testing.assert_close(got, want)
+    assert counter.frame_count == 1
+
+
+def test_a_compiled_call_on_numpy_arrays_returns_them(torch):
+    compiled = torch.compile(lambda x: ops.less_than(x, 1), fullgraph=True, backend="eager")
+    call = Call("less_than", np.arange(3), 1)
+    assert_matches(call, compiled(np.arange(3)), call.expected())
+
+
+@pytest.mark.parametrize("first", ["opforge", "torch._dynamo"])
+def test_compiling_needs_no_import_of_ours(torch, first):
+    backend = "inductor" if first == "opforge" else "eager"
+    printed = script(f"""
+        import {first}, torch, opforge as ops
+        step = torch.compile(
+            lambda w: ops.embedding([1, 1], w).sum() * 2, fullgraph=True, backend={backend!r}
+        )
+        table = torch.ones(2, 1, requires_grad=True)
+        step(table).backward()
+        print(table.grad.tolist())
+    """)
+    assert printed == "[[0.0], [4.0]]"
+
+
+@each_op(VIEWS)
+def test_views_share_memory_under_autograd(torch, name):
+    x = torch.zeros(2, 3, requires_grad=True)
+    assert getattr(ops, name)(x, *[(3, 2)] * (name == "flatten_grad"))._base is x

@@ -7,18 +7,14 @@ import torch
 
 from .functions import BagSums, Lookup
 
+_SUPPORTED = {"max_norm": (None,), "scale_grad_by_freq": (False,), "mode": ("sum", "mean")}
+
 
 def _refuse_unsupported(layer: Any) -> None:
-    name = type(layer).__name__
-    unsupported = {
-        "max_norm": layer.max_norm is not None,
-        "scale_grad_by_freq": layer.scale_grad_by_freq,
-        "mode": getattr(layer, "mode", "sum") not in ("sum", "mean"),
-    }
-    for option in (option for option, is_set in unsupported.items() if is_set):
-        raise NotImplementedError(
-            f"opforge.nn.{name} does not support {option}={getattr(layer, option)!r}"
-        )
+    for option, allowed in _SUPPORTED.items():
+        if (value := vars(layer).get(option, allowed[0])) not in allowed:
+            name = type(layer).__name__
+            raise NotImplementedError(f"opforge.nn.{name} does not support {option}={value!r}")
 
 
 class Embedding(torch.nn.Embedding):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
 from types import MappingProxyType, ModuleType
@@ -134,6 +135,12 @@ class Suite:
                 f"{self.package} was generated again after it was compiled; "
                 "run 'opforge build' in its project"
             )
+
+    @cached_property
+    def torch_ops(self) -> Mapping[str, Any]:
+        """Registers the ops with PyTorch."""
+        ops: Mapping[str, Any] = import_module(f"{self.package}._torch").OPS
+        return ops
 
     def submodule(self, name: str) -> ModuleType:
         """The package's `__getattr__`, which imports a submodule at its first use."""

@@ -62,7 +62,9 @@ def test_opcheck(torch, host, name, monkeypatch):
 
 
 @each_op(DIFFERENTIABLE)
-def test_first_and_second_derivatives(torch, host, name):
+@pytest.mark.parametrize("dispatched", [False, True])
+def test_first_and_second_derivatives(torch, host, name, dispatched):
+    op = getattr(ops.torch if dispatched else ops, name)
     for dtype in {"float64", "complex128"} & {*dtypes_of(name)}:
         for call, keys in smooth(host, name, dtype, 4):
             groups = [call.arguments[key] for key in keys]
@@ -70,7 +72,7 @@ def test_first_and_second_derivatives(torch, host, name):
 
             def function(*xs, call=call, keys=keys, groups=groups):
                 values = [list(xs)] if type(groups[0]) is list else xs
-                return call.replace(**dict(zip(keys, values, strict=True))).run()
+                return call.replace(**dict(zip(keys, values, strict=True)))._apply(op)
 
             assert torch.autograd.gradcheck(function, leaves, fast_mode=True)
             if name != "complex":

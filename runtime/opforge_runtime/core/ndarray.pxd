@@ -16,6 +16,7 @@ cdef extern from *:
     PyTypeObject PyArray_Type
     enum:
         NPY_ARRAY_C_CONTIGUOUS
+        NPY_ARRAY_OWNDATA
         NPY_ARRAY_WRITEABLE
 
     int import_numpy "_import_array"() except -1

@@ -1,10 +1,11 @@
 """A call with arrays that are not NumPy's: on views of them, on a device, or through PyTorch."""
 
 cimport cython
+from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from opforge_runtime.core.driver cimport ABSENT
-from opforge_runtime.core.ndarray cimport PyArray_Check, PyArray_CheckExact, import_numpy
+from opforge_runtime.core.ndarray cimport *
 from opforge_runtime.core.sizes cimport Call
 from opforge_runtime.foreign.libraries cimport Library, library_of
 
@@ -17,13 +18,20 @@ from opforge_runtime.results import SparseRows
 
 import_numpy()
 
-cdef tuple ON_THE_HOST = (int, float, list, tuple, complex, np.generic)
+cdef object NUMPY_SCALAR = np.generic
+# The class of the last array that a library lent.
+cdef object last_class = None
 
 
 cdef inline bint is_foreign(value) noexcept:
     if PyArray_CheckExact(value) or value is None or type(value) is float or type(value) is int:
         return False
-    return not (PyArray_Check(value) or isinstance(value, ON_THE_HOST))
+    if type(value) is last_class:
+        return True
+    return not (
+        isinstance(value, (int, float, list, tuple, complex)) or PyArray_Check(value)
+        or PyObject_TypeCheck(value, <PyTypeObject*>NUMPY_SCALAR)
+    )
 
 
 cdef bint has_foreign(Driver driver, PyObject** arguments) noexcept:
@@ -53,38 +61,42 @@ cdef class Intake:
     # The first library that was met, and where.
     cdef Library library
     cdef int first
-    # Whether PyTorch must see the call, and whether an array may be on a device.
-    cdef bint through_torch, elsewhere
+    # Whether PyTorch's dispatcher must see the call, and whether its autograd must.
+    cdef bint intercepted, tracked
+    # Whether an array may be on a device.
+    cdef bint elsewhere
     # An array whose library could not lend it.
     cdef str unlent
 
     cdef object take(self, int slot, Py_ssize_t position, value):
         """A view in place of `value`, if its library can lend one."""
+        global last_class
         if PyArray_CheckExact(value) or value is None:
             return value
         cdef Library library = library_of(value)
         if library is None:
             self.elsewhere |= is_foreign(value)
             return value
+        last_class = type(value)
         if self.library is None:
             self.library, self.first = library, slot
-            self.through_torch = not self.direct and library.intercepts()
+            self.intercepted = not self.direct and library.intercepts()
         elif library is not self.library:
             raise ValueError(
                 f"{self.driver.name}: {self.driver.names[self.first]} has an array of "
                 f"{self.library.name} and {self.label(slot, position)} is one of {library.name}, "
                 "but only NumPy's may be mixed in"
             )
-        if not self.direct and (
-            not library.is_plain(value) or (self.driver.differentiable and library.tracks(value))
-        ):
-            if library.name != "torch":
-                raise TypeError(
-                    f"{self.driver.name}: {self.label(slot, position)} expects a gradient, which "
-                    "would be dropped; pass its .detach()"
-                )
-            self.through_torch = True
-        if self.through_torch:
+        if not self.direct:
+            self.intercepted |= not library.is_plain(value)
+            if self.driver.differentiable and not self.tracked and library.tracks(value):
+                if library.name != "torch":
+                    raise TypeError(
+                        f"{self.driver.name}: {self.label(slot, position)} expects a gradient, "
+                        "which would be dropped; pass its .detach()"
+                    )
+                self.tracked = True
+        if self.intercepted:
             return value
         try:
             view = library.borrow(value)
@@ -117,24 +129,28 @@ cdef object call_foreign(Driver driver, PyObject** arguments, bint direct):
     intake.driver, intake.direct = driver, direct
     cdef list values = [<object>arguments[slot] for slot in range(len(driver.names))]
     for slot in range(len(values)):
+        if not driver.array_slots >> slot & 1:
+            continue
         value = values[slot]
         if driver.list_slots >> slot & 1 and isinstance(value, (list, tuple)):
             values[slot] = [intake.take(slot, k, item) for k, item in enumerate(value)]
-        elif driver.array_slots >> slot & 1:
+        else:
             values[slot] = intake.take(slot, -1, value)
-    if intake.elsewhere and not intake.through_torch:
+    if intake.elsewhere and not (intake.intercepted or intake.tracked):
         result = on_a_device()(driver.suite, driver.info, values)
         if result is not NotImplemented:
             return result
-        intake.through_torch = intake.unlent and not direct and intake.library.name == "torch"
-        if intake.unlent and not intake.through_torch:
+        intake.intercepted = intake.unlent and not direct and intake.library.name == "torch"
+        if intake.unlent and not intake.intercepted:
             raise TypeError(
                 f"{driver.name}: {intake.unlent} is not a dense array in the host's memory, and no "
                 "installed backend takes it"
             )
-    if intake.through_torch:
-        op = import_module(f"{driver.suite.package}._torch").OPS[driver.name]
-        return op(*[<object>arguments[slot] for slot in range(len(values))])
+    if intake.intercepted or intake.tracked:
+        return driver.suite.torch_ops[driver.name].run(
+            [<object>arguments[slot] for slot in range(len(values))],
+            intake.intercepted or intake.elsewhere,
+        )
     cdef Call call = Call(<PyObject*>driver, PySequence_Fast_ITEMS(values), NULL, NULL)
     result = driver.call(&call)
     if intake.library is None:
@@ -145,7 +161,7 @@ cdef object call_foreign(Driver driver, PyObject** arguments, bint direct):
             intake.library.written(out)
         return out
     try:
-        if driver.views and not result.flags.owndata:
+        if driver.views and not PyArray_FLAGS(<PyArrayObject*>result) & NPY_ARRAY_OWNDATA:
             return intake.library.reshape(<object>arguments[intake.first], result)
         return intake.give(result)
     except DTypeError as error:

@@ -4,6 +4,7 @@ from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsul
 from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdlib cimport free, malloc
 
+from opforge_runtime.core.dtypes cimport MAX_TYPE_NUMBER
 from opforge_runtime.core.ndarray cimport *
 from opforge_runtime.core.view cimport MAX_DIMS
 
@@ -22,6 +23,7 @@ cdef enum:
     PINNED = 3
     READ_ONLY = 1
     COPIED = 2
+    LAST_CODE = 6
 
 # Before version 1.0.
 cdef struct Unversioned:
@@ -37,10 +39,13 @@ cdef struct Export:
 
 # DLPack's type codes, by the start of NumPy's names.
 _CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
-cdef dict dtypes = {}, codes = {}
-for dtype in map(np.dtype, [*"?efdFD", *np.typecodes["AllInteger"], ml_dtypes.bfloat16]):
+# NumPy's dtypes by code and size, which it keeps alive, and the codes by its type numbers.
+cdef PyObject* dtypes[LAST_CODE + 1][32]
+cdef uint8_t codes[MAX_TYPE_NUMBER]
+for dtype in map(np.dtype, [*"?efdFDbBhHiIlLqQ", ml_dtypes.bfloat16]):
     codes[dtype.num] = _CODES[dtype.name.rstrip("0123456789")]
-    dtypes.setdefault(codes[dtype.num] * 32 + dtype.itemsize, np.dtype(dtype.name))
+    dtype = np.dtype(dtype.name)
+    dtypes[codes[dtype.num]][dtype.itemsize] = <PyObject*>dtype
 
 
 cdef const Exchange* exchange_of(cls) except? NULL:
@@ -60,8 +65,7 @@ cdef object view_tensor(const Tensor* tensor, owner, bint writable):
     cdef int axis
     if tensor.device_type != CPU and tensor.device_type != PINNED:
         return None
-    dtype = dtypes.get(tensor.code * 32 + size) if tensor.lanes == 1 else None
-    if dtype is None:
+    if tensor.lanes != 1 or tensor.code > LAST_CODE or not dtypes[tensor.code][size]:
         raise DTypeError(f"no op takes its dtype, {getattr(owner, 'dtype', 'which NumPy lacks')}")
     if tensor.ndim > MAX_DIMS:
         raise ValueError(f"it has {tensor.ndim} axes, but {<int>MAX_DIMS} are allowed")
@@ -70,6 +74,7 @@ cdef object view_tensor(const Tensor* tensor, owner, bint writable):
         strides[axis] = tensor.strides[axis] * size if tensor.strides else 0
     if not tensor.data and not empty:
         return None
+    dtype = <object>dtypes[tensor.code][size]
     Py_INCREF(dtype)
     array = PyArray_NewFromDescr(
         &PyArray_Type, <PyArray_Descr*>dtype, tensor.ndim, <Py_ssize_t*>tensor.shape,

@@ -28,11 +28,14 @@ class Backward:
     def __init__(
         self,
         op: str,
-        names: Sequence[str],
+        arguments: Sequence[Any],
         gradients: Sequence[Gradient],
         ops: Mapping[str, Callable[..., Any]],
     ) -> None:
-        self.op, self.names, self.gradients, self.ops = op, names, gradients, ops
+        """`arguments` are those of the op's schema."""
+        self.op, self.gradients, self.ops = op, gradients, ops
+        self.names = [argument.name for argument in arguments]
+        self.lists = {x.name for x in arguments if x.type == torch.ListType.ofTensors()}
         sources = (x for gradient in gradients for x in gradient.arguments.values())
         self.sources = [x for x in dict.fromkeys(sources) if isinstance(x, Source)]
 
@@ -43,29 +46,41 @@ class Backward:
         ctx.tensors = [source for source in kept if isinstance(kept[source], torch.Tensor)]
         ctx.save_for_backward(*map(kept.pop, ctx.tensors))
         ctx.kept = kept
-        ctx.complex = {name: _each(_is_complex, value) for name, value in given.items()}
-        ctx.wanted = [name for name, value in given.items() if _requires_grad(value)]
+        ctx.lists = {k: [x.dtype for x in v] for k, v in given.items() if k in self.lists}
 
     def __call__(self, ctx: Any, *grads: Any) -> tuple[Any, ...]:
         kept = ctx.kept | dict(zip(ctx.tensors, ctx.saved_tensors, strict=True))
         kept |= {x: _supplied(x, {"grad": grads[0]}) for x in self.sources if x not in kept}
-        found: dict[str, Any] = {}
+        # The dispatcher leaves out defaults at the end.
+        needs = dict(zip(self.names, ctx.needs_input_grad, strict=False))
+        wanted = [
+            k for k, need in needs.items() if (any(need) if k in self.lists else need is True)
+        ]
+        found: dict[str, Any] = {name: [None] * len(dtypes) for name, dtypes in ctx.lists.items()}
         for inputs, op, arguments in self.gradients:
-            if op in self.ops and any(name in ctx.wanted for name in inputs):
+            if op in self.ops and (served := [name for name in inputs if name in wanted]):
                 values = {k: kept[x] if isinstance(x, Source) else x for k, x in arguments.items()}
                 result = self.ops[op](**values)
-                # Several gradients come as a tuple, and so does that of one list.
-                listed = isinstance(result, tuple) and not isinstance(ctx.complex[inputs[0]], list)
-                found.update(zip(inputs, result if listed else [result], strict=True))
-        if missing := [name for name in ctx.wanted if name not in found]:
+                if inputs[0] in self.lists:
+                    result = list(map(_fitted, result, ctx.lists[inputs[0]]))
+                results = result if isinstance(result, tuple) else (result,)
+                found |= {k: x for k, x in zip(inputs, results, strict=True) if k in served}
+                wanted = [name for name in wanted if name not in served]
+        if wanted:
             raise NotImplementedError(
-                f"{self.op} has no gradient for {missing[0]}; detach it, or add one to the spec"
+                f"{self.op} has no gradient for {wanted[0]}; detach it, or add one to the spec"
             )
-        # The dispatcher leaves out defaults at the end.
-        return tuple(
-            _fitted(found[name], kind) if name in ctx.wanted else _each(lambda _: None, kind)
-            for name, kind in ctx.complex.items()
-        )[: len(ctx.needs_input_grad)]
+        return tuple(map(found.get, needs))
+
+    def as_function(self, kernel: Callable[..., Any]) -> type:
+        """An autograd function of `kernel`, which takes and returns no lists."""
+
+        def forward(ctx: Any, *inputs: Any) -> Any:
+            self.prepare(ctx, inputs, None)
+            return kernel(*inputs)
+
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(self.__call__)}
+        return type(self.op, (torch.autograd.Function,), methods)
 
 
 def _supplied(source: Source, given: Mapping[str, Any]) -> Any:
@@ -77,23 +92,6 @@ def _supplied(source: Source, given: Mapping[str, Any]) -> Any:
     return value.shape if source.axis is None else value.shape[source.axis]
 
 
-def _each(function: Callable[[Any], Any], value: Any) -> Any:
-    """`function` of a value, or of each item in a list of tensors or of what was made of them."""
-    listed = isinstance(value, list) and value and isinstance(value[0], torch.Tensor | bool)
-    return list(map(function, value)) if listed else function(value)
-
-
-def _is_complex(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.is_complex()
-
-
-def _requires_grad(value: Any) -> bool:
-    items = value if isinstance(value, list) else [value]
-    return any(isinstance(item, torch.Tensor) and item.requires_grad for item in items)
-
-
-def _fitted(gradient: Any, is_complex: bool | list[bool]) -> Any:
+def _fitted(gradient: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """A real input that was promoted gets the real part."""
-    if isinstance(is_complex, list):
-        return list(map(_fitted, gradient, is_complex))
-    return gradient if is_complex or not gradient.is_complex() else gradient.real
+    return gradient if dtype.is_complex or not gradient.is_complex() else gradient.real

@@ -49,18 +49,24 @@ class Op:
         self.library.define(self.name + schema, tags=[torch.Tag.pt2_compliant_tag])
         self.op = torch._library.utils.lookup_op(f"{suite.package}::{self.name}")
         self.defaults = [argument.default_value for argument in self.op._schema.arguments]
+        self.tracked: Any = None
         if self.driver.views:
             self.library.impl(self.name, self._view, "CompositeImplicitAutograd")
             return
         self.library.impl(self.name, self._kernel, "CompositeExplicitAutograd")
         torch.library.register_fake(self.op, self._fake, lib=self.library)
-        names = [argument.name for argument in self.op._schema.arguments]
-        backward = Backward(self.name, names, gradients, functions)
+        backward = Backward(self.name, self.op._schema.arguments, gradients, functions)
         torch.library.register_autograd(
             self.op, backward, setup_context=backward.prepare, lib=self.library
         )
+        if not (backward.lists or self.returns_list):
+            self.tracked = backward.as_function(self._kernel)
 
     def __call__(self, *values: Any) -> Any:
+        return self.run(values, True)
+
+    def run(self, values: Sequence[Any], dispatches: bool) -> Any:
+        """Plain tensors need only autograd, which takes a quarter of the dispatcher's time."""
         tensors = _tensors_in(values)
         device = tensors[0].device if tensors else None
         arguments, scalars = [], []
@@ -73,7 +79,8 @@ class Op:
         out = values[-1] if self.has_out else None
         if self.differentiable:
             self._refuse_lost_gradients(tensors, out)
-        result = self.op(*arguments, *scalars)
+        op = self.op if dispatches or not self.tracked else self.tracked.apply
+        result = op(*arguments, *scalars)
         if out is not None:
             return self._fill(out, result)
         if self.height is not None:
@@ -120,7 +127,7 @@ class Op:
         if isinstance(result, tuple):
             parts = [_as_tensor(part, None) for part in result[: None if self.returns_list else 2]]
             return parts if self.returns_list else tuple(parts)
-        return _as_tensor(result, _device_of(given))
+        return result if isinstance(result, torch.Tensor) else _as_tensor(result, _device_of(given))
 
     def _fake(self, *given: Any) -> Any:
         results = [
@@ -149,8 +156,13 @@ _NUMBERS = (bool, int, float, complex, torch.SymInt, torch.SymFloat)
 
 
 def _tensors_in(values: Sequence[Any]) -> list[torch.Tensor]:
-    flat = [x for value in values for x in (value if isinstance(value, list | tuple) else [value])]
-    return [x for x in flat if isinstance(x, torch.Tensor)]
+    tensors = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            tensors.append(value)
+        elif isinstance(value, (list, tuple)):
+            tensors += [item for item in value if isinstance(item, torch.Tensor)]
+    return tensors
 
 
 def _device_of(values: Sequence[Any]) -> torch.device:

@@ -485,3 +485,31 @@ ops:
     examples: |
       >>> ops.stack_grad([[1, 2], [3, 4]], axis=1)
       (array([1, 3]), array([2, 4]))
+
+  # Collectives
+
+  all_gather:
+    doc: |
+      The `x` of each of the `W` ranks of `group`, in rank order, with shape `(W, *x.shape)`.
+
+      `group` is an mpi4py communicator or a `torch.distributed` process group. None means
+      PyTorch's default group, else MPI's world under an MPI launcher, else this process alone.
+
+      `concat=True` joins along axis 0, whose length may then differ by rank. `out` may also be a
+      list of `W` arrays. `sync_op=False` returns a task, whose `wait()` returns the result. A
+      mismatch or a bad argument on any rank raises on every rank, and the group stays usable.
+    signature: >-
+      (x: T, group: Group | None = None, *, concat: bool = False, sync_op: bool = True) -> T
+    dtypes: {T: [all]}
+    backends: [cpu, cuda]
+    template: collective
+    roles: {source: x, wait: sync_op}
+    reference: reference:all_gather
+    equivalents:
+      PyTorch: torch.distributed.all_gather(out, x, group)
+      Paddle: paddle.distributed.all_gather(out, x, group)
+    examples: |
+      >>> ops.all_gather([1, 2])  # in a process that is alone
+      array([[1, 2]])
+      >>> ops.all_gather([1, 2], concat=True, sync_op=False).wait()
+      array([1, 2])

@@ -392,3 +392,8 @@ def stack(xs, axis=0):
 def stack_grad(out_grad, axis=0):
     slices = np.moveaxis(_array(out_grad), _integer(axis), 0)
     return tuple(slices[i, ...].copy() for i in range(len(slices)))
+
+
+def all_gather(x, group=None, *, concat=False, sync_op=True):
+    """For a process that is alone."""
+    return (np.concatenate if concat else np.stack)([_array(x)])

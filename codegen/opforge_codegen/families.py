@@ -23,6 +23,7 @@ class Role:
     choices: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()
     excludes: tuple[str, ...] = ()
+    keyword_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Family:
     sums: bool = False
     promotes: bool = False
     views: bool = False
+    #: The backends that it does not run on.
+    lacks: tuple[str, ...] = ()
 
 
 _DATA = Role(Form.ARRAY, "the input", required=True)
@@ -129,5 +132,15 @@ FAMILIES = {
         "Splits an array along an axis.",
         {"source": _DATA, "axis": Role(Form.INT, "the axis to remove")},
         packings=(Packing.MANY,),
+    ),
+    "collective": Family(
+        "Gives every process of a group the arrays of them all.",
+        {
+            "source": _DATA,
+            "group": Role(Form.GROUP, "the processes", required=True, nullable=True),
+            "concat": Role(Form.BOOL, "whether to join along axis 0, and not a new one"),
+            "wait": Role(Form.BOOL, "whether to return the result, or a task", keyword_only=True),
+        },
+        lacks=("opencl",),
     ),
 }

@@ -24,6 +24,7 @@ class Form(Enum):
     SCALAR = "Scalar"
     SHAPE = "Shape"
     CHOICE = "Literal[...]"
+    GROUP = "Group"
 
 
 class Packing(Enum):

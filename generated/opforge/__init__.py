@@ -37,6 +37,7 @@ from ._entry import (
     flatten_grad,
     stack,
     stack_grad,
+    all_gather,
 )
 from ._registry import SUITE as _SUITE
 
@@ -65,6 +66,7 @@ __all__ = [
     "Dim",
     "SparseRows",
     "Spec",
+    "all_gather",
     "c_embedding",
     "c_embedding_grad",
     "complex",

@@ -240,3 +240,10 @@ def check_stack_grad(given: Given) -> None:
         ('out_grad',),
         {"cpu": ALL, "cuda": ALL, "opencl": ALL},
     )
+
+
+def check_all_gather(given: Given) -> None:
+    given.require(
+        ('x',),
+        {"cpu": ALL, "cuda": ALL},
+    )

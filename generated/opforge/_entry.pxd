@@ -31,6 +31,7 @@ cdef object _flatten2__op
 cdef object _flatten_grad__op
 cdef object _stack__op
 cdef object _stack_grad__op
+cdef object _all_gather__op
 
 
 cdef inline const _Api* _connect() except NULL:

@@ -14,7 +14,7 @@ _api = _connect()
 
 from ._registry import SUITE as _SUITE
 
-_SUITE.require_current("_entry", "4301af3d406d66a4")
+_SUITE.require_current("_entry", "861a299f3f454e77")
 
 _less_than__op = _SUITE.driver("less_than")
 _less_equal__op = _SUITE.driver("less_equal")
@@ -42,6 +42,7 @@ _flatten2__op = _SUITE.driver("flatten2")
 _flatten_grad__op = _SUITE.driver("flatten_grad")
 _stack__op = _SUITE.driver("stack")
 _stack_grad__op = _SUITE.driver("stack_grad")
+_all_gather__op = _SUITE.driver("all_gather")
 
 
 def less_than(x, y, *, axis=None, out=None):
@@ -742,3 +743,35 @@ Examples
 (array([1, 3]), array([2, 4]))
 """
     return _call2(_stack_grad__op, out_grad, axis)
+
+
+def all_gather(x, group=None, *, concat=False, sync_op=True, out=None):
+    """all_gather(x, group=None, *, concat=False, sync_op=True, out=None)
+--
+
+The `x` of each of the `W` ranks of `group`, in rank order, with shape `(W, *x.shape)`.
+
+`group` is an mpi4py communicator or a `torch.distributed` process group. None means
+PyTorch's default group, else MPI's world under an MPI launcher, else this process alone.
+
+`concat=True` joins along axis 0, whose length may then differ by rank. `out` may also be a
+list of `W` arrays. `sync_op=False` returns a task, whose `wait()` returns the result. A
+mismatch or a bad argument on any rank raises on every rank, and the group stays usable.
+
+Types
+-----
+all_gather(x: T, group: Group | None = None, *, concat: bool = False, sync_op: bool =
+    True, out=None) -> T
+T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    bfloat16, float32, float64, complex64, complex128
+
+Examples
+--------
+>>> ops.all_gather([1, 2])  # in a process that is alone
+array([[1, 2]])
+>>> ops.all_gather([1, 2], concat=True, sync_op=False).wait()
+array([1, 2])
+"""
+    return _call5(_all_gather__op, x, group, concat, sync_op, out)

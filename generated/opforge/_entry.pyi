@@ -7,6 +7,7 @@ import numpy as _np
 import numpy.typing as _npt
 
 import opforge_runtime as _runtime
+import opforge_runtime.collective.tasks as _tasks
 
 def less_than(
     x: _npt.ArrayLike,
@@ -727,3 +728,68 @@ def stack_grad(
     >>> ops.stack_grad([[1, 2], [3, 4]], axis=1)
     (array([1, 3]), array([2, 4]))
     """
+
+@_t.overload
+def all_gather(
+    x: _npt.ArrayLike,
+    group: _b.object | None = None,
+    *,
+    concat: _b.bool = False,
+    sync_op: _t.Literal[True] = True,
+    out: _npt.NDArray[_t.Any] | None = None,
+) -> _npt.NDArray[_t.Any]:
+    """The `x` of each of the `W` ranks of `group`, in rank order, with shape `(W, *x.shape)`.
+
+    `group` is an mpi4py communicator or a `torch.distributed` process group. None means
+    PyTorch's default group, else MPI's world under an MPI launcher, else this process alone.
+
+    `concat=True` joins along axis 0, whose length may then differ by rank. `out` may also be a
+    list of `W` arrays. `sync_op=False` returns a task, whose `wait()` returns the result. A
+    mismatch or a bad argument on any rank raises on every rank, and the group stays usable.
+
+    Types
+    -----
+    all_gather(x: T, group: Group | None = None, *, concat: bool = False, sync_op: bool =
+        True, out=None) -> T
+    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+        bfloat16, float32, float64, complex64, complex128
+
+    Examples
+    --------
+    >>> ops.all_gather([1, 2])  # in a process that is alone
+    array([[1, 2]])
+    >>> ops.all_gather([1, 2], concat=True, sync_op=False).wait()
+    array([1, 2])
+    """
+
+@_t.overload
+def all_gather(
+    x: _npt.ArrayLike,
+    group: _b.object | None = None,
+    *,
+    concat: _b.bool = False,
+    sync_op: _t.Literal[True] = True,
+    out: _abc.Sequence[_npt.NDArray[_t.Any]],
+) -> _abc.Sequence[_npt.NDArray[_t.Any]]: ...
+
+@_t.overload
+def all_gather(
+    x: _npt.ArrayLike,
+    group: _b.object | None = None,
+    *,
+    concat: _b.bool = False,
+    sync_op: _t.Literal[False],
+    out: _npt.NDArray[_t.Any] | _abc.Sequence[_npt.NDArray[_t.Any]] | None = None,
+) -> _tasks.Task: ...
+
+@_t.overload
+def all_gather(
+    x: _npt.ArrayLike,
+    group: _b.object | None = None,
+    *,
+    concat: _b.bool = False,
+    sync_op: _b.bool = True,
+    out: _npt.NDArray[_t.Any] | _abc.Sequence[_npt.NDArray[_t.Any]] | None = None,
+) -> _t.Any: ...

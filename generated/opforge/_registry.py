@@ -1294,6 +1294,25 @@ OPS = (
         roles={'source': 'out_grad', 'axis': 'axis'},
         reference='reference:stack_grad',
     ),
+    OpInfo(
+        package="opforge",
+        name="all_gather",
+        signature='(x: T, group: Group | None = None, *, concat: bool = False, sync_op: bool = True, out=None) -> T',
+        family="collective",
+        parameters=(
+            Parameter("x", "array", "T"),
+            Parameter("group", "group", optional=True),
+            Parameter("concat", "bool"),
+            Parameter("sync_op", "bool"),
+            Parameter("out", "array", optional=True),
+        ),
+        table={
+            "cpu": {"T": ALL},
+            "cuda": {"T": ALL},
+        },
+        roles={'source': 'x', 'wait': 'sync_op', 'group': 'group', 'concat': 'concat'},
+        reference='reference:all_gather',
+    ),
 )
 
-SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '4301af3d406d66a4', 'map_less_than': 'f0dbd4c32a1e776d', 'map_less_equal': '5be7097bcc82e95e', 'map_greater_than': 'cedd1877898f54b1', 'map_greater_equal': 'e9ca6f9b7295a18b', 'map_equal': '731bc9fe79f79855', 'map_not_equal': '34ef3d9a8165f29c', 'map_equal_all': '7fe25c40355f5c01', 'map_complex': '37474afb24920e7e', 'casts': 'd3daedcd1aadb710', 'sums': '224afcef63754995'})
+SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '861a299f3f454e77', 'map_less_than': 'f0dbd4c32a1e776d', 'map_less_equal': '5be7097bcc82e95e', 'map_greater_than': 'cedd1877898f54b1', 'map_greater_equal': 'e9ca6f9b7295a18b', 'map_equal': '731bc9fe79f79855', 'map_not_equal': '34ef3d9a8165f29c', 'map_equal_all': '7fe25c40355f5c01', 'map_complex': '37474afb24920e7e', 'casts': 'd3daedcd1aadb710', 'sums': '224afcef63754995'})

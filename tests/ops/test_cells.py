@@ -42,7 +42,7 @@ def test_dtype_outside_the_suite_is_refused(name):
 
 
 def test_every_op_has_a_call_builder():
-    assert set(OPS) == set(BUILDERS)
+    assert set(ops.registry) == set(BUILDERS)
 
 
 def test_the_matrix_has_the_promised_size():

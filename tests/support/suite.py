@@ -6,7 +6,8 @@ import pytest
 
 import opforge as ops
 
-OPS = tuple(ops.registry)
+#: Collectives have tests of their own, in tests/distributed.
+OPS = tuple(name for name, op in ops.registry.items() if op.family != "collective")
 COMPARISONS = ("less_than", "less_equal", "greater_than", "greater_equal", "equal", "not_equal")
 VIEWS = ("flatten", "flatten2", "flatten_grad")
 EMBEDDINGS = tuple(name for name in OPS if "embedding" in name)

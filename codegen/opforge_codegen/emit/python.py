@@ -1,7 +1,9 @@
 """How an op reads in Python: its signatures, annotations and docstring."""
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
 from opforge_codegen.emit.text import names
 from opforge_codegen.model import Element, Form, Op, Packing, Parameter
@@ -19,7 +21,15 @@ _STUB_TYPES = {
     Form.BOOL: "_b.bool",
     Form.SCALAR: "_b.complex | _np.generic | _npt.NDArray[_t.Any]",
     Form.SHAPE: "_abc.Sequence[_t.SupportsIndex] | _t.SupportsIndex",
+    Form.GROUP: "_b.object",
 }
+
+
+class Stub(NamedTuple):
+    """An op's signature in a `.pyi`, or one of its overloads."""
+
+    parameters: list[str]
+    result: str
 
 
 def parameters(op: Op) -> tuple[Parameter, ...]:
@@ -27,9 +37,11 @@ def parameters(op: Op) -> tuple[Parameter, ...]:
     return op.signature.parameters + ((OUT,) if op.has_out else ())
 
 
-def _listed(op: Op, annotate: Callable[[Parameter], str | None]) -> list[str]:
+def _listed(op: Op, annotate: Callable[[Parameter], str | None], *required: str) -> list[str]:
     items = []
     for parameter in parameters(op):
+        if parameter.name in required:
+            parameter = replace(parameter, default=None)
         if parameter.keyword_only and "*" not in items:
             items.append("*")
         annotation = annotate(parameter)
@@ -50,17 +62,42 @@ def typed_signature(op: Op) -> str:
     return f"({', '.join(items)}) -> {results}"
 
 
-def stub_parameters(op: Op) -> list[str]:
+def stubs(op: Op) -> list[Stub]:
+    """A collective has overloads, since it also fills a list, and may return a task."""
+    array = _stub_result(op)
+    if op.family != "collective":
+        return [Stub(_stub_parameters(op, {"out": f"{array} | None"}), array)]
+    arrays = f"_abc.Sequence[{array}]"
+    either = f"{array} | {arrays} | None"
+    wait = next((p for p in op.signature.parameters if p.name == op.roles.get("wait")), None)
+
+    def overload(out: str, waits: bool, result: str) -> Stub:
+        types, required = {"out": out}, ["out"] * (out == arrays)
+        if wait:
+            types[wait.name] = f"_t.Literal[{waits}]"
+            required += [wait.name] * (wait.default != repr(waits))
+        return Stub(_stub_parameters(op, types, *required), result)
+
+    overloads = [overload(f"{array} | None", True, array), overload(arrays, True, arrays)]
+    if wait:
+        overloads.append(overload(either, False, "_tasks.Task"))
+        overloads.append(Stub(_stub_parameters(op, {"out": either}), "_t.Any"))
+    return overloads
+
+
+def _stub_parameters(op: Op, types: Mapping[str, str], *required: str) -> list[str]:
     def annotate(parameter: Parameter) -> str:
+        if parameter.name in types:
+            return types[parameter.name]
         if parameter.choices:
             return f"_t.{parameter.annotation}"
-        text = stub_result(op) if parameter is OUT else _STUB_TYPES[parameter.form]
+        text = _STUB_TYPES[parameter.form]
         return f"{text} | None" if parameter.optional else text
 
-    return _listed(op, annotate)
+    return _listed(op, annotate, *required)
 
 
-def stub_result(op: Op) -> str:
+def _stub_result(op: Op) -> str:
     if "all" in op.options:
         return "_b.bool"
     if op.signature.packing is Packing.SPARSE:

@@ -11,7 +11,7 @@ from opforge_codegen.emit import python, text
 _FILTERS = (
     *(text.constant, text.docstring, text.fenced, text.markdown, text.names, text.summary),
     *(python.documentation, python.parameters, python.plain_signature, python.typed_signature),
-    *(python.stub_parameters, python.stub_result, dtypes.promotions, repr, tuple),
+    *(python.stubs, dtypes.promotions, repr, tuple),
 )
 
 

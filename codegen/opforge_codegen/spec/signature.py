@@ -22,8 +22,8 @@ _DEFAULTS: dict[Form, tuple[type, ...]] = {
     Form.DTYPE: (str,),
 }
 
-#: Names that a type variable cannot have.
-TYPE_NAMES = frozenset({*_PLAIN, *SELECTORS})
+#: Names that a type variable cannot have. One named `Group` hides that type, which came later.
+TYPE_NAMES = frozenset({*_PLAIN, *SELECTORS}) - {Form.GROUP.value}
 
 
 class SignatureParser:
@@ -87,7 +87,7 @@ class SignatureParser:
 
     def _typed(self, name: str, annotation: ast.expr) -> Parameter:
         match annotation:
-            case ast.Name(plain) if plain in _PLAIN:
+            case ast.Name(plain) if plain in _PLAIN and not self._is_variable(plain):
                 return Parameter(name, _PLAIN[plain])
             case ast.Subscript(ast.Name(wrapper), inner) if wrapper in _WRAPPERS:
                 return Parameter(name, _WRAPPERS[wrapper], self._element(inner))
@@ -98,6 +98,9 @@ class SignatureParser:
                     raise self.snippet.error(inner, "Literal lists strings")
                 return Parameter(name, Form.CHOICE, choices=tuple(map(str, choices)))
         return Parameter(name, Form.ARRAY, self._element(annotation))
+
+    def _is_variable(self, name: str) -> bool:
+        return name in self.variables and name not in TYPE_NAMES
 
     def _element(self, node: ast.expr) -> Element:
         match node:

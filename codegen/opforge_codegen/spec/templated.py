@@ -36,6 +36,9 @@ def build(context: OpContext, draft: Op) -> list[Op]:
     group = "floating" if "mode" in roles else family.group
     if extra := [d.name for d in draft.variables.get(data.name, ()) if d not in GROUPS[group]]:
         context.report(node["dtypes"], f"bags take {group} dtypes, not {', '.join(extra)}")
+    if extra := [backend.name for backend in draft.backends if backend.name in family.lacks]:
+        cause = f"the {name} family does not run on {', '.join(extra)}"
+        context.report(node["template"], f"{cause}; give the op its own 'backends'")
     return [
         replace(
             draft,
@@ -107,3 +110,5 @@ def _check_role(
     if not suits or (parameter.optional and not role.nullable):
         cause = f"for its role, {parameter.name!r} needs the type {wanted.annotation!r}"
         context.at_parameter(parameter.name, cause)
+    elif role.keyword_only and not parameter.keyword_only:
+        context.at_parameter(parameter.name, f"for its role, {parameter.name!r} must follow '*'")

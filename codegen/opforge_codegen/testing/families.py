@@ -149,6 +149,12 @@ def _unstack(op: Op, pick: Picker, dtype: str) -> Arguments:
     return {"source": source, "axis": pick.axis(source.ndim)}
 
 
+def _collective(op: Op, pick: Picker, dtype: str) -> Arguments:
+    concat = "concat" in op.roles and pick.one_of(False, True)
+    source = pick.moved(pick.shape(min_rank=concat), dtype)
+    return {"source": source, "group": None, "concat": concat, "wait": True}
+
+
 #: Each gives a value for every role that the op may play.
 BUILDERS: dict[str, Callable[[Op, Picker, str], Arguments]] = {
     "take": _take,
@@ -158,4 +164,5 @@ BUILDERS: dict[str, Callable[[Op, Picker, str], Arguments]] = {
     "reshape": _reshape,
     "stack": _stack,
     "unstack": _unstack,
+    "collective": _collective,
 }

@@ -1,0 +1,1 @@
+"""Calls that span processes, on MPI or `torch.distributed`."""

@@ -1,0 +1,78 @@
+"""The `Memory` of a device."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from opforge_runtime.backends import DeviceArray
+from opforge_runtime.collective.meeting import Meeting
+from opforge_runtime.device import layout, maps
+from opforge_runtime.device.call import _check_out
+from opforge_runtime.errors import DTypeError
+
+if TYPE_CHECKING:
+    from opforge_runtime.families.collective import Family
+
+
+class DeviceMemory:
+    def __init__(self, driver: "Family", meeting: Meeting, x: DeviceArray) -> None:
+        self.op, self.device, self.rule = driver.name, x.device, driver.on(x.device)
+        self.rule.read(x, described=True)
+        if meeting.engine.size > 1 and not meeting.engine.takes_device_arrays:
+            raise ValueError(
+                f"{self.op}: {driver.info.roles['source']} is on {self.device.name}, which needs a "
+                "torch.distributed group with the NCCL backend"
+            )
+
+    @contextmanager
+    def _writing(self, out: DeviceArray, source: DeviceArray) -> Iterator[None]:
+        self.device.begin([out, source])
+        try:
+            yield
+        finally:
+            self.device.finish([out])
+
+    def read(self, value: DeviceArray) -> DeviceArray:
+        return value
+
+    def result(self, shape: tuple[int, ...], dtype: str, out: Any = None) -> DeviceArray:
+        self.rule.result(shape, dtype, out, described=True)
+        if isinstance(out, DeviceArray):
+            _check_out(self.op, out)
+            return out
+        try:
+            return self.device.empty(shape, np.dtype(dtype))
+        except DTypeError as error:
+            raise DTypeError(f"{self.op}: {error}") from None
+        except MemoryError:
+            raise MemoryError(
+                f"{self.op}: no memory on {self.device.name} for a result of shape {shape} and "
+                f"dtype {dtype}"
+            ) from None
+
+    def is_dense(self, array: DeviceArray) -> bool:
+        return layout.is_contiguous(array)
+
+    def overlap(self, a: DeviceArray, b: DeviceArray) -> bool:
+        return layout.may_overlap(a, b)
+
+    def copy(self, out: DeviceArray, source: DeviceArray) -> None:
+        if prod(out.shape):
+            with self._writing(out, source):
+                maps.copy(out, source)
+
+    def part(self, whole: DeviceArray, start: int, like: DeviceArray) -> DeviceArray:
+        return whole.view(like.shape, layout.dense_strides(like.shape, like.dtype.itemsize), start)
+
+    def share(
+        self, meeting: Meeting, terms: str, piece: DeviceArray, whole: DeviceArray, sizes: list[int]
+    ) -> None:
+        if meeting.engine.size == 1:
+            self.copy(self.part(whole, 0, piece), piece)
+            return
+        meeting.agree(terms)
+        with self._writing(whole, piece):
+            meeting.engine.gather_on_device(piece, whole, sizes)

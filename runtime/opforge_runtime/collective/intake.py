@@ -1,0 +1,46 @@
+"""Takes a collective's arrays from the libraries that they belong to."""
+
+from typing import Any
+
+import numpy as np
+
+from opforge_runtime.device.dispatch import _adopt
+from opforge_runtime.errors import DTypeError
+from opforge_runtime.foreign.libraries import Library, library_of
+
+
+def lend(op: str, label: str, value: Any) -> Any:
+    """`value` as an ndarray or a DeviceArray, or as it is, if it is for `np.asarray`."""
+    if isinstance(value, (np.ndarray, np.generic, list, tuple, int, float)):
+        return value
+    library: Any = library_of(value)
+    if library:
+        if library.tracks(value):
+            raise TypeError(
+                f"{op}: {label} expects a gradient, which would be dropped; pass its .detach()"
+            )
+        if library.intercepts():
+            raise TypeError(
+                f"{op}: {library.name} is tracing or transforming {label}, and would miss this call"
+            )
+        try:
+            if (view := library.borrow(value)) is not None:
+                return view
+        except (TypeError, ValueError, BufferError) as error:
+            kind = DTypeError if isinstance(error, DTypeError) else TypeError
+            raise kind(f"{op}: {label}: {error}") from None
+    adopted = _adopt(op, label, value, {})
+    if library and adopted is value:
+        raise TypeError(
+            f"{op}: {label} is not a dense array in the host's memory, and no installed backend "
+            "takes it"
+        )
+    return adopted
+
+
+def require_room(op: str, library: Library, dtype: np.dtype[Any]) -> None:
+    """Raises now, while the other ranks can be told, if `library` could not take the result."""
+    try:
+        library.wrap(np.empty(1, dtype.newbyteorder("=")))
+    except DTypeError as error:
+        raise DTypeError(f"{op}: {error}") from None

@@ -1,0 +1,81 @@
+"""The engine for mpi4py's communicators."""
+
+import sys
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Any
+
+from mpi4py import MPI
+from mpi4py.run import set_abort_status
+
+from opforge_runtime.collective.engine import LONGEST, Engine
+
+
+class Mpi(Engine):
+    """It talks on a duplicate of the communicator, so its messages never meet the user's."""
+
+    def __init__(self, communicator: MPI.Intracomm) -> None:
+        super().__init__()
+        self.rank, self.size = communicator.Get_rank(), communicator.Get_size()
+        self.works_in_background = MPI.Query_thread() == MPI.THREAD_MULTIPLE
+        self._own, self._duplicating = communicator.Idup()
+
+    def _ready(self) -> MPI.Intracomm:
+        if self._duplicating:
+            self._duplicating.Wait()
+        return self._own
+
+    def gather(self, piece: memoryview, whole: memoryview, sizes: Sequence[int]) -> None:
+        if len(whole) > LONGEST:
+            super().gather(piece, whole, sizes)
+        elif sizes.count(sizes[0]) == self.size:
+            self._ready().Allgather(piece, whole)
+        else:
+            self._ready().Allgatherv(piece, (whole, sizes))
+
+    def _send(self, part: memoryview, peer: int) -> MPI.Request:
+        return self._ready().Isend(part, peer)
+
+    def _receive(self, part: memoryview, peer: int) -> MPI.Request:
+        return self._ready().Irecv(part, peer)
+
+    def _wait(self, request: MPI.Request) -> None:
+        request.Wait()
+
+    def close(self) -> None:
+        self.queue.drain()
+        self._ready().Free()
+
+
+_key: int | None = None
+
+
+def engine_of(op: str, communicator: Any) -> Engine:
+    """The engine is an attribute of the communicator, so it is closed when that is freed."""
+    global _key
+    if not MPI.Is_initialized() or MPI.Is_finalized():
+        raise RuntimeError(f"{op}: MPI is not initialised, or is finalised already")
+    if not communicator:
+        raise ValueError(f"{op}: group is a null or freed communicator, so this is no rank of it")
+    if _key is None:
+        _key = MPI.Comm.Create_keyval(delete_fn=lambda communicator, key, engine: engine.close())
+        _abort_after_uncaught_exceptions()
+    engine: Mpi | None = communicator.Get_attr(_key)
+    if engine is None:
+        if communicator.Is_inter():
+            raise ValueError(f"{op}: group is an intercommunicator, but must be a single group")
+        engine = Mpi(MPI.Intracomm(communicator))
+        communicator.Set_attr(_key, engine)
+    return engine
+
+
+def _abort_after_uncaught_exceptions() -> None:
+    """Else the dying rank waits in MPI_Finalize for the others, while they wait for it."""
+    previous = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if not hasattr(sys, "ps1"):
+            set_abort_status(error)
+        previous(kind, error, trace)
+
+    sys.excepthook = hook

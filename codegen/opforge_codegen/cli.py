@@ -1,5 +1,6 @@
 """The `opforge` command. What only one subcommand needs is imported there, to start fast."""
 
+import gc
 import json
 import shlex
 import sys
@@ -94,6 +95,8 @@ def _main(
     ] = False,
 ) -> None:
     """Turn the ops.yaml in the current folder into a package of kernels."""
+    # A large spec's model has millions of objects and no garbage. Looking for some took a quarter.
+    gc.set_threshold(1_000_000)
 
 
 @app.command()

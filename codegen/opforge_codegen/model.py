@@ -10,6 +10,9 @@ from opforge_codegen.language.ir import Loop
 
 BACKENDS = ("cpu", "cuda", "opencl")
 
+#: The last axes of an operand, which a kernel takes whole: names, and fixed sizes.
+Core = tuple[str | int, ...]
+
 
 class Form(Enum):
     """What a parameter takes. The value is how a signature spells it."""
@@ -113,12 +116,14 @@ class Backend:
 
 @dataclass(frozen=True)
 class Kernel:
-    """An elementwise op for one choice of its variables."""
+    """An op for one choice of its variables."""
 
     binding: tuple[DType, ...]
     loop: Loop
     #: For a gradient, one loop per result that leaves it unrounded, to be summed.
     summands: tuple[Loop, ...] = ()
+    #: The project's own template as rendered for it, in which case `loop` has only operands.
+    code: str | None = None
 
 
 class Source(NamedTuple):
@@ -157,6 +162,9 @@ class Op:
     kernels: tuple[Kernel, ...] = field(default=(), compare=False)
     #: For a generated gradient, the input that each result belongs to.
     differentiates: tuple[str, ...] = ()
+    #: With a template of the project's: each operand's core, and the files that were read.
+    cores: tuple[Core, ...] = ()
+    sources: tuple[str, ...] = ()
     gradients: tuple[Gradient, ...] = ()
     reference: str | None = None
     examples: str | None = None
@@ -176,6 +184,19 @@ class Op:
         """The scalars that an elementwise body sees, in the order that its loops get them."""
         played = self.roles.values()
         return tuple(p for p in self.signature.parameters if not p.element and p.name not in played)
+
+    @property
+    def size_names(self) -> tuple[str, ...]:
+        """The names in its cores that are no parameter, in the order that its loops get them."""
+        parameters = [p.name for p in self.signature.parameters]
+        sizes = dict.fromkeys(size for core in self.cores for size in core)
+        return tuple(x for x in sizes if isinstance(x, str) and x not in parameters)
+
+    @property
+    def result_names(self) -> tuple[str, ...]:
+        """What a template of the project's calls the results."""
+        count = len(self.signature.results)
+        return ("out",) if count == 1 else tuple(f"out{k}" for k in range(count))
 
 
 @dataclass(frozen=True)

@@ -76,3 +76,25 @@ ops:
     examples: |
       >>> ops.in_range([1, 5, 9], 2, 5)
       array([False,  True, False])
+
+  softmax:
+    doc: The exponentials of `x`, scaled to sum to one along the last axis.
+    signature: "(x: T) -> T"
+    dtypes: {T: [floating]}
+    template: templates/softmax.pyx.j2
+    shapes: (n) -> (n)
+    grad:
+      x: softmax_grad(grad, x)
+    reference: reference:softmax
+    examples: |
+      >>> ops.softmax([[0.0, 0.0], [1000.0, -np.inf]])
+      array([[0.5, 0.5],
+             [1. , 0. ]])
+
+  softmax_grad:
+    doc: The gradient of `softmax`.
+    signature: "(out_grad: T, x: T) -> T"
+    dtypes: {T: [floating]}
+    template: templates/softmax_grad.pyx.j2
+    shapes: (n), (n) -> (n)
+    reference: reference:softmax_grad

@@ -14,7 +14,8 @@ _api = _connect()
 
 from ._registry import SUITE as _SUITE
 
-_SUITE.require_current("_entry", "861a299f3f454e77")
+_DIGEST = "969c5d031e6345bc"
+_SUITE.require_current("_entry", _DIGEST)
 
 _less_than__op = _SUITE.driver("less_than")
 _less_equal__op = _SUITE.driver("less_equal")

@@ -62,11 +62,13 @@ DTYPES = (
     DTypeInfo(
         "float16", "floating", 2, part="float16", module='numpy',
         promotes_to=('float16', 'float32', 'float64', 'complex64', 'complex128'),
+        computes_as="float32",
         sums="sums__float16",
     ),
     DTypeInfo(
         "bfloat16", "floating", 2, part="bfloat16", module='ml_dtypes',
         promotes_to=('bfloat16', 'float32', 'float64', 'complex64', 'complex128'),
+        computes_as="float32",
         sums="sums__bfloat16",
     ),
     DTypeInfo(
@@ -1315,4 +1317,4 @@ OPS = (
     ),
 )
 
-SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '861a299f3f454e77', 'map_less_than': 'f0dbd4c32a1e776d', 'map_less_equal': '5be7097bcc82e95e', 'map_greater_than': 'cedd1877898f54b1', 'map_greater_equal': 'e9ca6f9b7295a18b', 'map_equal': '731bc9fe79f79855', 'map_not_equal': '34ef3d9a8165f29c', 'map_equal_all': '7fe25c40355f5c01', 'map_complex': '37474afb24920e7e', 'casts': 'd3daedcd1aadb710', 'sums': '224afcef63754995'})
+SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '969c5d031e6345bc', 'map_less_than': 'f0dbd4c32a1e776d', 'map_less_equal': '5be7097bcc82e95e', 'map_greater_than': 'cedd1877898f54b1', 'map_greater_equal': 'e9ca6f9b7295a18b', 'map_equal': '731bc9fe79f79855', 'map_not_equal': '34ef3d9a8165f29c', 'map_equal_all': '7fe25c40355f5c01', 'map_complex': '37474afb24920e7e', 'casts': 'd3daedcd1aadb710', 'sums': '224afcef63754995'})

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import filterfalse
 from types import MappingProxyType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,7 +22,10 @@ if TYPE_CHECKING:
 
 #: The families that compute, where the others only move bits.
 _ARITHMETIC = ("map", "bag", "scatter_add")
-_DOUBLES = ("float64", "complex128")
+
+
+def _has_doubles(name: str) -> bool:
+    return np.empty(0, name).real.dtype == np.float64
 
 
 def _installed() -> Mapping[str, "Backend"]:
@@ -39,6 +43,7 @@ class DTypeInfo(NamedTuple):
     part: str
     module: str | None
     promotes_to: tuple[str, ...]
+    computes_as: str | None = None
     sums: str | None = None
 
 
@@ -75,6 +80,8 @@ class OpInfo:
     roles: Mapping[str, str]
     options: tuple[str, ...] = ()
     differentiates: tuple[str, ...] = ()
+    #: The last axes of each operand, which a template of the project's takes whole.
+    cores: tuple[tuple[str | int, ...], ...] = ()
     reference: str | None = None
     kernels: Mapping[tuple[str, ...], Kernel] = field(default_factory=dict)
 
@@ -95,7 +102,7 @@ class OpInfo:
             own = plugin.tables.get(self.package, {}).get(self.name, ()) if plugin else ()
             table[data] = tuple(name for name in table[data] if name in own)
         if lacks_float64 and self.family in _ARITHMETIC:
-            return {v: tuple(n for n in names if n not in _DOUBLES) for v, names in table.items()}
+            return {v: tuple(filterfalse(_has_doubles, names)) for v, names in table.items()}
         return table
 
     def __repr__(self) -> str:

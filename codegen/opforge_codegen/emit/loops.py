@@ -17,7 +17,7 @@ def maps(suite: Suite) -> dict[str, list[ir.Loop]]:
     modules: dict[str, list[ir.Loop]] = {}
     for op in suite.ops:
         name = op.name.removesuffix("_grad") if op.differentiates else op.name
-        for kernel in op.kernels:
+        for kernel in op.kernels if op.bodies else ():
             modules.setdefault(f"map_{name}", []).extend((kernel.loop, *kernel.summands))
     return modules
 
@@ -27,7 +27,7 @@ def device_functions(suite: Suite) -> list[device.Function]:
     loops = [
         cast for (source, to), cast in casts(suite).items() if to.holds(source) and to != source
     ]
-    for kernel in (kernel for op in suite.ops for kernel in op.kernels):
+    for kernel in (kernel for op in suite.ops if op.bodies for kernel in op.kernels):
         results = zip(kernel.summands, kernel.loop.outputs, strict=False)
         loops += [kernel.loop, *(device.in_compute_type(loop, x.dtype) for loop, x in results)]
     return [device.function(loop) for loop in loops]
@@ -40,7 +40,10 @@ def _dtypes_of(op: Op) -> set[DType]:
 
 
 def casts(suite: Suite) -> dict[tuple[DType, DType], ir.Loop]:
-    """Promotions, and each float to and from float64 for scalars, weights and long sums."""
+    """Promotions, and each float to and from float64 for scalars, weights and long sums.
+
+    A template of the project's also needs the way to and from what its dtypes compute in.
+    """
     pairs: set[tuple[DType, DType]] = set()
     for op in suite.ops:
         used = _dtypes_of(op)
@@ -49,6 +52,8 @@ def casts(suite: Suite) -> dict[tuple[DType, DType], ir.Loop]:
         for dtype in used:
             if dtype.is_inexact:
                 pairs |= {(dtype.part, FLOAT64), (FLOAT64, dtype.part)}
+            if op.cores and dtype.computes_as:
+                pairs |= {(dtype, dtype.compute), (dtype.compute, dtype)}
     order = (*dtypes.TABLE, WIDE)
     return {
         (source, to): _cast(source, to)

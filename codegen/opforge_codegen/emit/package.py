@@ -13,6 +13,7 @@ from opforge_codegen.spec import names
 
 #: What generated code shares with the runtime, copied so that it builds without one.
 _RUNTIME_FILES = ("abi.pxd", "shims.pxd", "shims.h", "maths.pxd")
+_UNDIGESTED = ' = "<digest>"\n'
 
 
 def files(suite: Suite) -> Iterator[File]:
@@ -33,13 +34,16 @@ def files(suite: Suite) -> Iterator[File]:
         if listings := [*map(cython.listing, maps)]:
             called = dict.fromkeys(call.function for code in listings for call in code.calls)
             compiled.append(file(f"_loops/{name}.pyx", "map.pyx", loops=listings, functions=called))
+    compiled += [
+        file(f"_loops/own_{op.name}.pyx", "own.pyx", op=op) for op in suite.ops if op.cores
+    ]
     if sums:
         compiled.append(file("_loops/sums.pyx", "sum.pyx", loops=[*dict.fromkeys(sums.values())]))
     # A compiled module and the registry both hold its digest, so a stale build is refused.
     digests, shared = {}, _digest(repr(headers))
     for module in compiled:
         digest = digests[Path(module.path).stem] = _digest(shared + module.body)
-        yield module._replace(body=f'"{digest}"'.join(module.body.split('"<digest>"', 1)))
+        yield module._replace(body=module.body.replace(_UNDIGESTED, f' = "{digest}"\n', 1))
 
     yield file("__init__.py", "init.py", names=names)
     yield file("_registry.py", "registry.py", casts=casts, sums=sums, digests=digests)

@@ -34,7 +34,7 @@ def registrations(suite: Suite) -> list[Registration]:
 
 def _schema(op: Op) -> str:
     """Every argument is positional, since autograd knows no others."""
-    parameters, takes_numbers = op.signature.parameters, op.family == "map"
+    parameters, takes_numbers = op.signature.parameters, bool(op.kernels)
     views = op.family in FAMILIES and FAMILIES[op.family].views
     required = max((k + 1 for k, p in enumerate(parameters) if p.default is None), default=0)
 

@@ -10,7 +10,7 @@ from opforge_codegen.dtypes import SELECTORS, DType
 from opforge_codegen.families import FAMILIES
 from opforge_codegen.language.snippet import SnippetError
 from opforge_codegen.model import BACKENDS, Backend, Form, Op, Signature, Suite
-from opforge_codegen.spec import elementwise, gradients, names, templated
+from opforge_codegen.spec import elementwise, gradients, names, own, templated
 from opforge_codegen.spec.context import OpContext
 from opforge_codegen.spec.document import Document, Node
 from opforge_codegen.spec.problems import unknown
@@ -67,7 +67,8 @@ def load(path: Path) -> Suite:
         ops[op.name.lower()] = gradients.link(context, op, by_name)
     if document.problems or spec is None:
         raise document.error()
-    return Suite(spec.package, spec.doc.strip(), tuple(ops.values()))
+    sources = dict.fromkeys(source for op in ops.values() for source in op.sources)
+    return Suite(spec.package, spec.doc.strip(), tuple(ops.values()), tuple(sources))
 
 
 def _select(document: Document, node: Node, selectors: list[str]) -> tuple[DType, ...]:
@@ -107,8 +108,10 @@ def _ops(context: OpContext, default: Narrowing) -> Iterable[Op]:
     _check_notes(context)
     if (entry.elementwise is None) == (entry.template is None):
         context.report(context.name, "an op needs either 'elementwise' or 'template'")
-    if entry.template not in (None, *FAMILIES):
-        context.report(node["template"], unknown("template", entry.template or "", FAMILIES))
+    is_own = (entry.template or "").endswith(own.SUFFIX)
+    if entry.template not in (None, *FAMILIES) and not is_own:
+        cause = unknown("template", entry.template or "", FAMILIES)
+        context.report(node["template"], f"{cause} (a file of your own ends in {own.SUFFIX})")
     signature = _signature(context)
     if signature is None:
         if entry.elementwise and hasattr(context, "signature"):
@@ -138,6 +141,8 @@ def _ops(context: OpContext, default: Narrowing) -> Iterable[Op]:
     )
     if entry.elementwise is not None:
         return elementwise.build(context, draft)
+    if is_own:
+        return own.build(context, draft)
     return templated.build(context, draft) if entry.template in FAMILIES else []
 
 

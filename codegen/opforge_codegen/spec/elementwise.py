@@ -73,33 +73,41 @@ def check_names(context: OpContext) -> None:
         _parse(context, context.node["elementwise"][name], list(context.signature.nodes), None)
 
 
-def _check_signature(context: OpContext, op: Op) -> None:
+def check_operands(context: OpContext, op: Op, kind: str) -> None:
+    """What holds for every op that has kernels of its own. `kind` words such an op."""
     entry, signature = context.entry, op.signature
-    context.forbid("an op with a 'template'", "roles", "options")
     for parameter in signature.parameters:
-        if parameter.name == entry.align:
-            if parameter.form is not Form.INT:
-                context.at_parameter(parameter.name, "the 'align' parameter must be an int")
-        elif parameter.optional or parameter.form not in (Form.ARRAY, *_ATTRIBUTES):
-            cause = "an elementwise op takes arrays, and int, float and bool attributes"
+        if parameter.name != entry.align and (
+            parameter.optional or parameter.form not in (Form.ARRAY, *_ATTRIBUTES)
+        ):
+            cause = f"{kind} takes arrays, and int, float and bool attributes"
             context.at_parameter(parameter.name, cause)
-    names = [parameter.name for parameter in signature.parameters]
-    if entry.align and entry.align not in names:
-        context.report(context.node["align"], unknown("parameter", entry.align, names))
     if signature.packing not in (Packing.ARRAY, Packing.TUPLE):
-        context.at_result("an elementwise op returns an array, or a fixed tuple of them")
-    if entry.reduce and (signature.packing, signature.results[0].fixed) != (Packing.ARRAY, (BOOL,)):
-        context.at_result("with 'reduce: all' the result is 'bool'")
-    if entry.reduce and entry.align:
-        context.report(context.node.key("align"), "'reduce' does not broadcast, so cannot align")
-    gradients = 1 + len(entry.grad) if entry.grad else 0
-    operands = len(signature.typed) + max(len(signature.results), gradients)
-    if not signature.typed or max(operands, len(names) - len(signature.typed)) > MAX_OPERANDS:
-        cause = f"an elementwise op has 1 to {MAX_OPERANDS} arrays, and as many attributes at most"
+        context.at_result(f"{kind} returns an array, or a fixed tuple of them")
+    gradients = 1 + len(entry.grad) if entry.grad and entry.elementwise else 0
+    arrays = len(signature.typed) + max(len(signature.results), gradients)
+    attributes = len(signature.parameters) - len(signature.typed)
+    if not signature.typed or max(arrays, attributes) > MAX_OPERANDS:
+        cause = f"{kind} has 1 to {MAX_OPERANDS} arrays, and as many attributes at most"
         context.report(context.node["signature"], cause)
     if (count := math.prod(map(len, op.variables.values()))) > MAX_KERNELS:
         cause = f"these dtypes make {count} combinations, past the limit of {MAX_KERNELS}"
         context.report(context.node["dtypes"], cause)
+
+
+def _check_signature(context: OpContext, op: Op) -> None:
+    entry, signature = context.entry, op.signature
+    context.forbid("an op with a 'template'", "roles", "options", "shapes")
+    check_operands(context, op, "an elementwise op")
+    forms = {parameter.name: parameter.form for parameter in signature.parameters}
+    if entry.align and entry.align not in forms:
+        context.report(context.node["align"], unknown("parameter", entry.align, forms))
+    elif entry.align and forms[entry.align] is not Form.INT:
+        context.at_parameter(entry.align, "the 'align' parameter must be an int")
+    if entry.reduce and (signature.packing, signature.results[0].fixed) != (Packing.ARRAY, (BOOL,)):
+        context.at_result("with 'reduce: all' the result is 'bool'")
+    if entry.reduce and entry.align:
+        context.report(context.node.key("align"), "'reduce' does not broadcast, so cannot align")
 
 
 def _parse(
@@ -146,7 +154,7 @@ def _domains(variables: Mapping[str, tuple[DType, ...]], exact: bool) -> list[tu
     ]
 
 
-def _dtype(element: Element, binding: Binding, variable: str | None = None) -> DType:
+def dtype_of(element: Element, binding: Binding, variable: str | None = None) -> DType:
     if element.fixed and variable is None:
         return element.fixed[0]
     dtype = element.given(binding[variable or element.name])
@@ -155,12 +163,15 @@ def _dtype(element: Element, binding: Binding, variable: str | None = None) -> D
     return dtype
 
 
-def _scope(op: Op, binding: Binding) -> tuple[tuple[ir.Operand, ...], dict[str, Value]]:
-    inputs = tuple(
-        ir.Operand(p.name, _dtype(p.element, binding, p.variable))
-        for p in op.signature.parameters
-        if p.element
+def inputs_of(op: Op, binding: Binding) -> tuple[ir.Operand, ...]:
+    arrays = op.signature.typed
+    return tuple(
+        ir.Operand(p.name, dtype_of(p.element, binding, p.variable)) for p in arrays if p.element
     )
+
+
+def _scope(op: Op, binding: Binding) -> tuple[tuple[ir.Operand, ...], dict[str, Value]]:
+    inputs = inputs_of(op, binding)
     compares = all(result.fixed == (BOOL,) for result in op.signature.results)
     scope = {x.name: rewrites.load(k, x.dtype, compares) for k, x in enumerate(inputs)}
     for position, attribute in enumerate(op.attributes):
@@ -221,7 +232,7 @@ def _kernel(op: Op, binding: Binding, body: Body, formulas: Mapping[str, Body]) 
     if formulas:
         targets = [next(x.dtype for x in inputs if x.name == name) for name in formulas]
     else:
-        targets = [_dtype(element, binding) for element in op.signature.results]
+        targets = [dtype_of(element, binding) for element in op.signature.results]
     summed = enumerate(targets if formulas else ())
     return Kernel(
         tuple(binding.values()),

@@ -19,8 +19,12 @@ RUNTIME_EXPORTS = (
 )
 SUITE_EXPORTS = ("infer", "registry", "supports")
 
+_STATEMENTS = ("DEF", "ELIF", "ELSE", "IF", "cdef", "cimport", "cpdef", "ctypedef", "include")
+#: What no variable in Cython may be called.
+CYTHON_WORDS = (*_STATEMENTS, "NULL", "sizeof")
+
 _TAKEN_PACKAGES = sys.stdlib_module_names | {
-    *("DEF", "ELIF", "ELSE", "IF", "cdef", "cimport", "cpdef", "ctypedef", "include"),
+    *_STATEMENTS,
     *("Cython", "cpython", "cython", "libc"),
     "ml_dtypes",
     "numpy",

@@ -70,6 +70,8 @@ class OpEntry(Entry):
     """Returns a Python bool: whether the shapes are equal and the body holds everywhere."""
     template: str | None = None
     """A kernel family, or the path of the project's own Jinja template."""
+    shapes: Text | None = None
+    """The last axes that the project's own template takes whole, such as (m, n), (n) -> (m)."""
     roles: dict[str, str] = {}
     """For roles of the family, the parameter that plays each."""
     options: Names = []

@@ -12,6 +12,7 @@ from opforge_codegen.spec.problems import unknown
 def build(context: OpContext, draft: Op) -> list[Op]:
     entry, node = context.entry, context.node
     context.forbid("an 'elementwise' op", "align", "reduce")
+    context.forbid("an op with its own template", "shapes")
     name = entry.template or ""
     family = FAMILIES[name]
     for position, option in enumerate(entry.options):

@@ -10,7 +10,7 @@ import numpy as np
 
 from opforge_codegen.dtypes import DType
 from opforge_codegen.model import Backend, Op
-from opforge_codegen.testing import devices, elementwise, families, references
+from opforge_codegen.testing import devices, elementwise, families, references, templated
 from opforge_codegen.testing.estimate import Estimate, rounding_error, widened
 from opforge_codegen.testing.families import Arguments
 from opforge_codegen.testing.picker import Array, Picker
@@ -43,6 +43,9 @@ class Cell:
                 # A sound body and its reference may well differ at infinity.
                 for arguments in elementwise.samples(self.op, pick, binding, not self.reference):
                     self._check_elementwise(binding, arguments)
+        elif self.op.cores:
+            for binding in [*bindings(self.backend, self.dtype)] * _CALLS:
+                self._check_own(templated.arguments(self.op, pick, binding))
         else:
             for _ in range(_CALLS if self.backend.name == "cpu" else _DEVICE_CALLS):
                 self._check_family(families.arguments(self.op, pick, self.dtype.name))
@@ -63,6 +66,12 @@ class Cell:
             if not opinions:
                 raise
         self._compare(str(self.op.reference), arguments, got, *opinions)
+
+    def _check_own(self, arguments: Arguments) -> None:
+        got = self._run(arguments)
+        wide = {n: widened(x) if isinstance(x, np.ndarray) else x for n, x in arguments.items()}
+        slacks = [templated.slack(x) + rounding_error(x) for x in got]
+        self._compare(str(self.op.reference), arguments, got, self._consult(wide, got, slacks))
 
     def _check_family(self, arguments: Arguments) -> None:
         got = self._run(arguments)

@@ -15,7 +15,7 @@ import numpy as np
 from opforge_codegen.dtypes import DType
 from opforge_codegen.model import Backend, Op
 from opforge_codegen.project import Project
-from opforge_codegen.testing import cells, devices, families, gradients, references
+from opforge_codegen.testing import cells, devices, families, gradients, references, templated
 from opforge_codegen.testing.picker import Picker
 from opforge_codegen.testing.report import Failure, Outcome, Skip, Verdict
 
@@ -33,6 +33,9 @@ class Session:
         yield from self._cells(op)
         if op.differentiates:
             yield _outcome("finite differences", None, partial(_differences, op))
+        elif op.gradients and not op.bodies:
+            check = partial(templated.check_gradients, op, _picker(op), self.package)
+            yield _outcome("finite differences", None, check)
         if op.examples:
             yield _outcome("examples", None, partial(self._examples, op))
 
@@ -50,7 +53,7 @@ class Session:
     def _cell(
         self, op: Op, backend: Backend, dtype: DType, reference: Callable[..., Any] | None
     ) -> None:
-        if not op.bodies and op.family not in families.BUILDERS:
+        if not op.kernels and op.family not in families.BUILDERS:
             raise Skip("no sample calls are known for its template")
         if not op.bodies and not reference:
             raise Skip("it has no reference")

@@ -23,3 +23,12 @@ def prelu(x, slope):
 
 def in_range(x, low, high):
     return (np.clip(x, low, high) == x) & (low <= high)
+
+
+def softmax(x):
+    return np.exp(x - np.logaddexp.reduce(x, axis=-1, keepdims=True))
+
+
+def softmax_grad(out_grad, x):
+    y = softmax(x)
+    return y * (out_grad - (y * out_grad).sum(-1, keepdims=True))

@@ -22,6 +22,8 @@ cdef struct DType:
     Py_ssize_t size
     # One half of a pair, or else the dtype itself.
     const DType* part
+    # What arithmetic on it uses.
+    const DType* compute
     uint32_t promotes_to
     # NumPy's descriptor; None for the wide integer.
     PyObject* descriptor

@@ -25,7 +25,7 @@ cdef class DTypes:
         for code, info in enumerate(infos):
             row = &self.table[code]
             row.code, row.kind, row.size = code, KINDS.index(info.kind), info.size
-            row.part = self.named(info.part)
+            row.part, row.compute = self.named(info.part), self.named(info.computes_as or info.name)
             row.promotes_to = self.mask(info.promotes_to)
             row.descriptor = <PyObject*>self.descriptors[code]
             row.to_double = row.casts[self.float64.code]

@@ -32,6 +32,10 @@ cdef class Elementwise(Driver):
     def __init__(self, suite, info, *place):
         super().__init__(suite, info, *place)
         self.align = self.slot("align")
+        self.differentiable = any([
+            self.dtypes.named(name).kind >= FLOATING
+            for kernel in info.kernels.values() for name in kernel.outputs
+        ])
         self.promotes, self.exact = "promote" in info.options, "exact" in info.options
         names = list(self.table)
         for slot, parameter in enumerate(info.parameters):

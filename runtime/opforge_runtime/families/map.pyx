@@ -2,7 +2,7 @@
 
 from opforge_runtime.abi cimport MAX_OPERANDS
 from opforge_runtime.core.driver cimport ABSENT
-from opforge_runtime.core.dtypes cimport COMPLEX, FLOATING
+from opforge_runtime.core.dtypes cimport COMPLEX
 from opforge_runtime.core.output cimport accept_out, deliver, fresh, has_out, overlaps
 from opforge_runtime.core.sizes cimport *
 from opforge_runtime.core.view cimport View, elements, same_shape, start_view
@@ -23,10 +23,6 @@ cdef class Family(Elementwise):
         super().__init__(suite, info, *place)
         self.reduces, self.is_gradient = "all" in info.options, len(info.differentiates) > 0
         self.outputs = 0 if self.reduces else len(next(iter(info.kernels.values())).outputs)
-        self.differentiable = any([
-            self.dtypes.named(name).kind >= FLOATING
-            for kernel in info.kernels.values() for name in kernel.outputs
-        ])
         inputs = [parameter.name for parameter in info.parameters if parameter.variable]
         for position, name in enumerate(info.differentiates):
             self.owners[position] = inputs.index(name)

@@ -41,7 +41,7 @@ class Op:
         self.driver, info = suite.driver(self.name), suite.registry[self.name]
         self.forms = tuple((p.name, p.form) for p in info.parameters if p.name != "out")
         self.has_out = len(self.forms) < len(info.parameters)
-        self.takes_numbers, self.differentiable = info.family == "map", self.driver.differentiable
+        self.takes_numbers, self.differentiable = bool(info.kernels), self.driver.differentiable
         self.returns_bool, self.returns_list = "all" in info.options, schema.endswith("[]")
         names = [name for name, _ in self.forms]
         self.height = names.index(info.roles["rows"]) if "sparse" in info.options else None

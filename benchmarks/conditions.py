@@ -11,8 +11,11 @@ from pathlib import Path
 from threading import Barrier
 
 from . import calls, machine, ours, store
+from .authoring import authoring
 from .floor import floors
+from .fused import fused
 from .isolation import fresh_process, run_alone
+from .pytorch import layers, tensors
 from .scaled import scaled
 from .store import Record
 from .tables import Table
@@ -192,7 +195,7 @@ def growth() -> Table:
 
 PARTS: dict[str, Callable[[], Table]] = {
     part.__name__: part for part in (busy, idle, interleaved, memory, growth, floors)
-}
+} | {part.__name__: part for part in (fused, authoring, tensors, layers)}
 
 
 def run(part: str) -> Table:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import typer
 
-from . import calls, heat, ours, report, store, tables
+from . import calls, heat, ours, pytorch, report, store, tables
 from .isolation import fresh_process
 from .timing import Call, as_call, duration
 from .workload import Array, Ids, Workload, parts
@@ -41,6 +41,7 @@ CASES = {
     "stack, last axis, uint8": calls.stack(4, (16 * M,), "uint8", -1),
     "stack, last axis": calls.stack(4, (16 * M,), F32, -1),
     "diag": Workload("diag", x=Array(SQUARE[:1], F32)),
+    "eye": Workload("eye", num_rows=SQUARE[0], dtype=F32),
     "flatten, transposed": Workload("flatten", x=Array(SQUARE, F32, "transposed")),
     "gather, axis 1": calls.gather(SQUARE, F32, 1, 8192),
     "embedding, wide": calls.lookup("embedding", Ids((32768,), 128256), 4096, BF16),
@@ -96,8 +97,11 @@ def contenders(
             [*map(put, drawn[name])] if isinstance(drawn[name], list) else put(drawn[name])
         )
     if library == "opforge":
+        values |= {"like": put(np.zeros(1))} if workload.op == "eye" else {}
         yield functools.partial(ours.bind, workload.op, workload.view(values))
         return
+    if library == "torch":
+        peer.torch.set_default_device(PLACE)
     names = vars(peer) | values | {"distinct": len(np.unique(drawn.get("ids", ())))}
     for way in heat.ways(kin, workload):
         if library == "jax":
@@ -161,6 +165,8 @@ def main(only: str = "") -> None:
     store.save("gpu", {"name": name, "bandwidth": bandwidth, "turns": turns})
     print(text := section(name, bandwidth, turns))
     if not only:
+        print(layers := tables.markdown(pytorch.layers(PLACE)))
+        text += f"\n\nThe layers, forward and backward, as on the CPU:\n\n{layers}"
         page = store.ROOT / "docs" / "performance.md"
         page.write_text(report.GPU.sub(lambda _: f"\n{text}\n", page.read_text()))
 

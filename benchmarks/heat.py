@@ -70,13 +70,18 @@ def check(got: list[np.ndarray], expected: list[np.ndarray], sums: bool, is_peer
         raise WrongResultError("gave wrong values")
 
 
+def natives(peer: Any, workload: Workload, drawn: dict[str, Any]) -> dict[str, Any]:
+    """The arrays, in the peer's own memory."""
+    arrays = {name: drawn[name] for name in workload.arrays}
+    return {
+        k: [*map(peer.native, x)] if type(x) is list else peer.native(x) for k, x in arrays.items()
+    }
+
+
 def peer_ways(library: str, workload: Workload, drawn: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     """Each way's label, and a function that makes it current and returns its call."""
     peer = import_module(f"{__package__}.peers.{library}")
-    names = vars(peer) | drawn
-    for name in workload.arrays:
-        many = isinstance(drawn[name], list)
-        names[name] = list(map(peer.native, drawn[name])) if many else peer.native(drawn[name])
+    names = vars(peer) | drawn | natives(peer, workload, drawn)
     if workload.op == "embedding_sparse_grad":
         names["distinct"] = len(np.unique(drawn["ids"]))
 
@@ -129,7 +134,9 @@ def time_peer(
     return {"seconds": finals[best], "way": best, "rejected": rejected}
 
 
-def run(library: str, workload: Workload, seed: int, bar: float = math.inf) -> tuple[Record, int]:
+def run(
+    library: str, workload: Workload, seed: int, bar: float = math.inf, on_tensors: bool = False
+) -> tuple[Record, int]:
     """The library's time, and the bytes that the case must move. `bar` is the time to beat."""
     drawn = workload.draw(seed)
     values = workload.view(drawn)
@@ -137,16 +144,28 @@ def run(library: str, workload: Workload, seed: int, bar: float = math.inf) -> t
     moved = workload.bytes_moved(values, expected)
     if library != "opforge":
         return time_peer(library, workload, drawn, expected, bar), moved
+    to_numpy: Any = np.asarray
+    if on_tensors:
+        peer = import_module(f"{__package__}.peers.torch")
+        values, to_numpy = workload.view(drawn | natives(peer, workload, drawn)), peer.to_numpy
+        values |= {"like": peer.native(np.zeros(1))} if workload.op == "eye" else {}
     call = ours.bind(workload.op, values)
-    check([np.asarray(part) for part in parts(call())], expected, workload.sums, is_peer=False)
+    got = [np.asarray(part) if np.isscalar(part) else to_numpy(part) for part in parts(call())]
+    check(got, expected, workload.sums, is_peer=False)
     return {"seconds": median_time(call, FINAL)}, moved
+
+
+def settle_malloc() -> None:
+    """Freeing a large block raises glibc's mmap threshold, as any long-lived program has done.
+
+    Otherwise a case's page faults would depend on which cases ran before it.
+    """
+    np.empty(31 * 2**20, np.uint8)
 
 
 def warm_up(library: str) -> str:
     """Starts the library and its threads, and returns its version."""
-    # Freeing a large block raises glibc's mmap threshold, as any long-lived program has done.
-    # Otherwise a case's page faults would depend on which cases ran before it.
-    np.empty(31 * 2**20, np.uint8)
+    settle_malloc()
     for _ in range(3):
         run(library, compare("less_than", (2**21,), "float32"), seed=0)
     return getattr(import_module(library), "__version__", "")

@@ -5,7 +5,7 @@ from typing import Any
 
 from .timing import Call, as_call
 
-KEYWORDS = {"dtype", "mode", "out", "padding_idx", "per_sample_weights"}
+KEYWORDS = {"dtype", "like", "mode", "out", "padding_idx", "per_sample_weights"}
 
 
 def expression(op: str, values: dict[str, Any]) -> str:

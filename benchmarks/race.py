@@ -9,11 +9,11 @@ from concurrent.futures.process import BrokenProcessPool
 from . import heat, machine, ours, store
 from .cases import Cases, draw_cases
 from .isolation import fresh_process, run_alone
-from .scores import CACHE_OFF, PEERS, V3, fastest_peer
+from .scores import CACHE_OFF, PEERS, TENSORS, V3, fastest_peer
 from .store import Record
 
 SETTINGS = {CACHE_OFF: {"OPFORGE_CACHE_MB": "0"}, V3: {"OPFORGE_ISA": "x86-64-v3"}}
-LIBRARIES = (*PEERS, "opforge", *SETTINGS)
+LIBRARIES = (*PEERS, "opforge", TENSORS, *SETTINGS)
 LARGE = 2**20  # bytes moved, from which a case is also run with the memory cache off
 
 
@@ -42,7 +42,7 @@ def turns(entrant: str, cases: Cases, seed: int, record: Record) -> Iterator[tup
                 name = waiting.pop(0)
                 case = record["cases"][name]
                 bar = (fastest_peer(case) or ("", math.inf))[1]
-                turn = process.submit(heat.run, library, cases[name], seed, bar)
+                turn = process.submit(heat.run, library, cases[name], seed, bar, entrant == TENSORS)
                 if (error := turn.exception()) and library == "opforge":
                     raise RuntimeError(f"{entrant} failed {name}: {cases[name]}") from error
                 if isinstance(error, BrokenProcessPool):

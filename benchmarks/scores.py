@@ -10,8 +10,8 @@ from .timing import duration
 
 # The usual winners go first, so that slow ways of the others are dropped early.
 PEERS = {"torch": "PyTorch", "jax": "JAX", "numpy": "NumPy", "paddle": "Paddle"}
-CACHE_OFF, V3 = "opforge-nocache", "opforge-v3"
-HEADINGS = {CACHE_OFF: "Cache off", V3: "AVX2 build"}
+CACHE_OFF, V3, TENSORS = "opforge-nocache", "opforge-v3", "opforge-tensors"
+HEADINGS = {CACHE_OFF: "Cache off", V3: "AVX2 build", TENSORS: "On tensors"}
 VIEW_MARGIN = 50e-9  # how far behind NumPy a view may be
 
 

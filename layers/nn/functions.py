@@ -80,10 +80,13 @@ class BagSums(torch.autograd.Function):
             return ops.embedding_bag_grad(
                 grad, ids, ctx.height, offsets, padding_idx=ctx.padding_idx, **options
             )
-        # The dense gradient of a table of just the rows that occur, after one for padding.
-        padding = -1 if ctx.padding_idx is None else ctx.padding_idx
-        marked = torch.where(ids == padding, -1, ids).flatten()
-        rows, ranks = torch.cat([marked, marked.new_full((1,), -1)]).unique(return_inverse=True)
-        ranks = ranks[:-1].view(ids.shape)
-        values = ops.embedding_bag_grad(grad, ranks, len(rows), offsets, padding_idx=0, **options)
-        return _coalesced(rows[1:].long(), values[1:], ctx.height)
+        # The dense gradient of a table of just the rows that occur, and one for padding.
+        nothing = grad.new_empty(*ids.shape, 0)
+        rows = ops.embedding_sparse_grad(nothing, ids, ctx.height, ctx.padding_idx).rows
+        places, count = rows.new_empty(ctx.height), len(rows)
+        places[rows] = torch.arange(count, device=rows.device)
+        if ctx.padding_idx is not None:
+            places[ctx.padding_idx] = count
+        ranks = ops.gather(places, ids)
+        values = ops.embedding_bag_grad(grad, ranks, count + 1, offsets, padding_idx=-1, **options)
+        return _coalesced(rows, values[:-1], ctx.height)

@@ -53,7 +53,8 @@ for i in range(m):
     "\tif not 0 <= values[i] < bins:\r\n\t\treturn False\r\n\tout0[values[i]] += 1\r\n"
     "out1[0] = n > 0\r\n",
     "norm.j2": "out[0] = {{ T.hypot }}({{ T.hypot }}(z[0], z[1]), {{ T.hypot }}(z[2], z[3]))",
-    "numpy_twins.py": "def matvec(a, v, scale):\n    return (a @ v[..., None])[..., 0] * scale",
+    "numpy_twins.py": "def matvec(a, v, scale):\n"
+    "    return (a @ v[..., None])[..., 0] * (scale if a.dtype.kind == 'f' else 1)",
 }
 
 

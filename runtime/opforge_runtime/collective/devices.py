@@ -1,4 +1,4 @@
-"""The `Memory` of a device."""
+"""What a collective does with device arrays. Each method has a twin in the family's driver."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,9 +34,6 @@ class DeviceMemory:
             yield
         finally:
             self.device.finish([out])
-
-    def read(self, value: DeviceArray) -> DeviceArray:
-        return value
 
     def result(self, shape: tuple[int, ...], dtype: str, out: Any = None) -> DeviceArray:
         self.rule.result(shape, dtype, out, described=True)

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 #: The most bytes in one message. Before MPI 4, a count is a C int.
 LONGEST = 2**30
 
+Bytes = bytes | bytearray | memoryview
+
 _BYTE = np.dtype(np.uint8)
 
 
@@ -23,8 +25,9 @@ def as_bytes(array: NDArray[Any]) -> memoryview:
     return np.ndarray(array.nbytes, _BYTE, array).data
 
 
-def cut(whole: memoryview, sizes: Sequence[int]) -> list[memoryview]:
-    return [whole[end - size : end] for size, end in zip(sizes, accumulate(sizes), strict=True)]
+def cut(whole: Bytes, sizes: Sequence[int]) -> list[memoryview]:
+    view = memoryview(whole)
+    return [view[end - size : end] for size, end in zip(sizes, accumulate(sizes), strict=True)]
 
 
 class Engine:
@@ -38,9 +41,9 @@ class Engine:
     def __init__(self) -> None:
         self.queue = Queue()
 
-    def gather(self, piece: memoryview, whole: memoryview, sizes: Sequence[int]) -> None:
+    def gather(self, piece: Bytes, whole: Bytes, sizes: Sequence[int]) -> None:
         """Fills `whole` with every rank's `piece`. Those have `sizes`."""
-        self.exchange([piece] * self.size, cut(whole, sizes))
+        self.exchange([memoryview(piece)] * self.size, cut(whole, sizes))
 
     def exchange(self, sent: Sequence[memoryview], received: Sequence[memoryview]) -> None:
         """Each rank k gets `sent[k]`, and fills `received[k]`. Both ends know each length."""

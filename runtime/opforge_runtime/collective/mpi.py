@@ -8,7 +8,7 @@ from typing import Any
 from mpi4py import MPI
 from mpi4py.run import set_abort_status
 
-from opforge_runtime.collective.engine import LONGEST, Engine
+from opforge_runtime.collective.engine import LONGEST, Bytes, Engine
 
 
 class Mpi(Engine):
@@ -25,7 +25,7 @@ class Mpi(Engine):
             self._duplicating.Wait()
         return self._own
 
-    def gather(self, piece: memoryview, whole: memoryview, sizes: Sequence[int]) -> None:
+    def gather(self, piece: Bytes, whole: Bytes, sizes: Sequence[int]) -> None:
         if len(whole) > LONGEST:
             super().gather(piece, whole, sizes)
         elif sizes.count(sizes[0]) == self.size:

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 from opforge_runtime.backends import DeviceArray
-from opforge_runtime.collective.engine import Engine
+from opforge_runtime.collective.engine import Bytes, Engine
 from opforge_runtime.collective.tasks import Queue
 from opforge_runtime.foreign.libraries import library_of
 
@@ -74,7 +74,7 @@ class NcclOnly(Torch):
     def place(self) -> Any:
         return self.group.bound_device_id or torch.device("cuda", torch.cuda.current_device())
 
-    def gather(self, piece: memoryview, whole: memoryview, sizes: Sequence[int]) -> None:
+    def gather(self, piece: Bytes, whole: Bytes, sizes: Sequence[int]) -> None:
         joined = torch.empty(len(whole), dtype=torch.uint8, device=self.place)
         self._gather_tensors(_on_host(piece).to(self.place), joined, sizes)
         _on_host(whole).copy_(joined)
@@ -100,9 +100,9 @@ def engine_of(op: str, group: Any) -> Engine:
     raise ValueError(f"{op}: group has the backend {config}, but needs NCCL or one for the CPU")
 
 
-def _on_host(part: memoryview) -> Any:
+def _on_host(part: Bytes) -> Any:
     """`torch.frombuffer` refuses an empty buffer, and warns of a read-only one."""
-    return _library.wrap(np.asarray(part))
+    return _library.wrap(np.frombuffer(part, np.uint8))
 
 
 def _on_device(array: DeviceArray) -> Any:

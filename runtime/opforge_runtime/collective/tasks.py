@@ -12,9 +12,10 @@ from typing import Any
 class Task:
     """A collective call in progress. It goes on whether or not anyone waits for it."""
 
-    def __init__(self, work: Callable[[], Callable[[], Any]]) -> None:
-        """`work` returns its last step, which runs in the thread that waits."""
-        self._step: Callable[[], Any] | None = work
+    def __init__(self, work: Callable[[], object], deliver: Callable[[], Any]) -> None:
+        """`deliver` gives the result, in the thread that waits: a library's settings are there."""
+        self._work: Callable[[], object] | None = work
+        self._deliver: Callable[[], Any] | None = deliver
         self._done = threading.Event()
         self._result: Any = None
         self._error: BaseException | None = None
@@ -30,16 +31,17 @@ class Task:
         self._awaited = True
         if self._error:
             raise self._error
-        if self._step:
-            self._result, self._step = self._step(), None
+        if self._deliver:
+            self._result, self._deliver = self._deliver(), None
         return self._result
 
     def _run(self) -> None:
-        assert self._step
+        work, self._work = self._work, None
+        assert work
         try:
-            self._step = self._step()
+            work()
         except Exception as error:
-            self._step, self._error = None, error
+            self._error = error
         self._done.set()
 
     def __del__(self) -> None:

@@ -1,4 +1,4 @@
-"""The `collective` family. It hands a call to `collective.gather`, and is the host's `Memory`."""
+"""The `collective` family. It hands a call to `collective.gather`, and is the host's `memory`."""
 
 from cpython.object cimport PyObject
 
@@ -11,7 +11,6 @@ from opforge_runtime.cpu.copy cimport copy
 import numpy as np
 
 from opforge_runtime.collective import gather
-from opforge_runtime.collective.engine import as_bytes
 
 
 cdef inline object played(Call* call, int slot, default):
@@ -84,7 +83,8 @@ cdef class Family(Driver):
         copy(&to, &view)
 
     def part(self, whole, Py_ssize_t start, like):
+        """An array with the shape of `like`, from byte `start` of a dense one."""
         return np.ndarray(like.shape, like.dtype, whole, start)
 
     def share(self, meeting, terms, piece, whole, sizes):
-        meeting.share(terms, as_bytes(piece), as_bytes(whole), sizes)
+        meeting.share(terms, piece, whole, sizes)

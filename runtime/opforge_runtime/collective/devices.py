@@ -38,7 +38,8 @@ class DeviceMemory:
     def result(self, shape: tuple[int, ...], dtype: str, out: Any = None) -> DeviceArray:
         self.rule.result(shape, dtype, out, described=True)
         if isinstance(out, DeviceArray):
-            _check_out(self.op, out)
+            if prod(shape) or not out.writable:
+                _check_out(self.op, out)
             return out
         try:
             return self.device.empty(shape, np.dtype(dtype))

@@ -9,6 +9,7 @@ from mpi4py import MPI
 from mpi4py.run import set_abort_status
 
 from opforge_runtime.collective.engine import LONGEST, Bytes, Engine
+from opforge_runtime.collective.tasks import Task, finish_all
 
 
 class Mpi(Engine):
@@ -43,8 +44,8 @@ class Mpi(Engine):
         request.Wait()
 
     def close(self) -> None:
-        self.queue.drain()
-        self._ready().Free()
+        """MPI may call this from within any of its functions, so it must not wait for tasks."""
+        self.queue.put(Task(self._own.Free, lambda: None), in_background=self.queue.is_busy)
 
 
 _key: int | None = None
@@ -59,6 +60,8 @@ def engine_of(op: str, communicator: Any) -> Engine:
         raise ValueError(f"{op}: group is a null or freed communicator, so this is no rank of it")
     if _key is None:
         _key = MPI.Comm.Create_keyval(delete_fn=lambda communicator, key, engine: engine.close())
+        # MPI_Finalize starts by deleting the attributes of COMM_SELF.
+        MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: finish_all()), None)
         _abort_after_uncaught_exceptions()
     engine: Mpi | None = communicator.Get_attr(_key)
     if engine is None:

@@ -56,6 +56,10 @@ class Queue:
         self._tasks: deque[Task] = deque()
         self._lock = threading.Lock()
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._tasks)
+
     def put(self, task: Task, in_background: bool) -> Task:
         if not in_background:
             self.drain()
@@ -84,12 +88,12 @@ class Queue:
 
 
 class _Worker(threading.Thread):
-    pass
+    """A daemon, so that `finish_all` decides whether the process waits for it."""
 
 
 @atexit.register
-def _finish_dropped_tasks() -> None:
-    """Other ranks may need them. After an uncaught exception, though, they may never finish."""
+def finish_all() -> None:
+    """Other ranks may need our dropped tasks. After an uncaught exception, those may never end."""
     if not hasattr(sys, "last_value"):
         for thread in threading.enumerate():
             if isinstance(thread, _Worker):

@@ -11,6 +11,7 @@ from opforge_runtime.cpu.copy cimport copy
 import numpy as np
 
 from opforge_runtime.collective import gather
+from opforge_runtime.collective.eager import eager
 
 
 cdef inline object played(Call* call, int slot, default):
@@ -32,7 +33,7 @@ cdef class Family(Driver):
         concat, wait = played(call, self.concat, False), played(call, self.wait, True)
         if call.symbols:
             return gather.infer(self, x, concat, wait, out)
-        return gather.start(self, argument(call, self.group), x, concat, wait, out)
+        return eager(gather.start)(self, argument(call, self.group), x, concat, wait, out)
 
     def on(self, device):
         """The same op's checks for a device."""

@@ -1,0 +1,186 @@
+"""Times the collectives on two ranks of each engine, against the engine's own calls.
+
+`table` launches this module under `mpiexec`, and its first rank prints the rows.
+"""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import opforge as ops
+
+from .tables import Table, plain
+from .timing import Call, duration
+
+RANKS = 2
+GATHERED = {"64 B": 64, "4 kB": 2**12, "1 MB": 2**20, "16 MB": 2**24, "64 MB": 2**26}
+LARGE, LARGE_TARGET, SMALL_TARGET = 2**20, "1.1x the time", "15 us more"
+#: A table's height and width, and the ids that a rank looks up.
+LOOKUPS = ((30_000, 768, 8192), (1_000_000, 32, 65_536))
+LOOKUP_TARGET = "0.5x the time"
+TURNS, TURN = 11, 0.02  # turns that each side takes, and the seconds that one should last
+
+
+class Case(NamedTuple):
+    name: str
+    ours: Call
+    peer: Call
+    target: str
+
+
+class Mpi:
+    """The bare engine's calls write to memory that is kept from call to call."""
+
+    name = "MPI"
+
+    def __init__(self, store: str) -> None:
+        self.mpi = import_module("mpi4py.MPI")
+        self.group = self.mpi.COMM_WORLD
+        self.rank, self.barrier = self.group.rank, self.group.Barrier
+
+    def put(self, x: Any) -> Any:
+        return x
+
+    def gather(self, x: Any, out: Any) -> Any:
+        self.group.Allgather(x, out)
+        return out
+
+    def add_up(self, x: Any) -> Any:
+        self.group.Allreduce(self.mpi.IN_PLACE, x)
+        return x
+
+
+class Gloo:
+    name = "gloo"
+
+    def __init__(self, store: str) -> None:
+        self.torch, self.dist = import_module("torch"), import_module("torch.distributed")
+        self.rank = import_module("mpi4py.MPI").COMM_WORLD.rank
+        self.dist.init_process_group("gloo", f"file://{store}", rank=self.rank, world_size=RANKS)
+        self.group, self.barrier = self.dist.group.WORLD, self.dist.barrier
+        self.into_one = (
+            getattr(self.dist, "all_gather_single", None) or self.dist.all_gather_into_tensor
+        )
+
+    def put(self, x: Any) -> Any:
+        return self.torch.from_numpy(x)
+
+    def gather(self, x: Any, out: Any) -> Any:
+        self.into_one(out.view(-1), x)
+        return out
+
+    def add_up(self, x: Any) -> Any:
+        self.dist.all_reduce(x)
+        return x
+
+
+Engine = Mpi | Gloo
+ENGINES = {engine.name: engine for engine in (Mpi, Gloo)}
+
+
+def gathering(engine: Engine, label: str, nbytes: int) -> Case:
+    x = engine.put(np.random.default_rng(engine.rank).random(nbytes // 4, np.float32))
+    out = engine.put(np.empty((RANKS, len(x)), np.float32))
+    small = SMALL_TARGET if isinstance(engine, Mpi) else ""
+    return Case(
+        f"all_gather, {label} a rank",
+        lambda: ops.all_gather(x, engine.group),
+        lambda: engine.gather(x, out),
+        LARGE_TARGET if nbytes >= LARGE else small,
+    )
+
+
+def lookups(engine: Engine, height: int, width: int, count: int) -> Iterator[Case]:
+    """The peer's masked lookup is `c_embedding`. It needs every rank's ids on every rank."""
+    layers = import_module("opforge.distributed")
+    rows, rng = layers.shard_rows(height, engine.group), np.random.default_rng(engine.rank)
+    weight = engine.put(rng.random((len(rows), width), np.float32))
+    sharded = layers.ShardedEmbedding(weight, engine.group)
+    own, same = (engine.put(r.integers(0, height, count)) for r in (rng, np.random.default_rng(9)))
+    everyones = engine.put(np.empty((RANKS, count), np.int64))
+
+    def recipe(ids: Any) -> Any:
+        return engine.add_up(ops.c_embedding(ids, weight, rows.start))
+
+    name = f"lookup in {height:,} x {width}, {count:,} ids"
+    yield Case(f"{name}, shared", lambda: sharded(same), lambda: recipe(same), LOOKUP_TARGET)
+    yield Case(
+        f"{name} a rank",
+        lambda: sharded(own),
+        lambda: recipe(engine.gather(own, everyones))[engine.rank],
+        LOOKUP_TARGET,
+    )
+
+
+def cases(engine: Engine) -> Iterator[Case]:
+    for label, nbytes in GATHERED.items():
+        yield gathering(engine, label, nbytes)
+    for sizes in LOOKUPS:
+        yield from lookups(engine, *sizes)
+
+
+def timed(engine: Engine, call: Call, loops: int) -> float:
+    """The slowest rank's seconds a call, so that every rank has the same figure."""
+    engine.barrier()
+    start = time.perf_counter()
+    for _ in range(loops):
+        call()
+    return float(ops.all_gather((time.perf_counter() - start) / loops, engine.group).max())
+
+
+def row(engine: Engine, case: Case) -> list[str]:
+    if not ops.equal_all(case.ours(), case.peer()):
+        raise AssertionError(f"{case.name} on {engine.name}: the results differ")
+    sides = [
+        (call, max(1, round(TURN / timed(engine, call, 3)))) for call in (case.ours, case.peer)
+    ]
+    turns = [[timed(engine, *side) for side in sides] for _ in range(TURNS)]
+    ours, peer = map(statistics.median, zip(*turns, strict=True))
+    figures = duration(ours), duration(peer), f"{ours / peer:.2f}x"
+    return [engine.name, case.name, *figures, case.target]
+
+
+def launch(engine: str) -> Table:
+    mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
+    # Each rank has one thread, as torchrun would give it.
+    settings = {
+        "OMP_NUM_THREADS": "1",
+        "OPFORGE_NUM_THREADS": "1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "HYDRA_IFACE": "lo",
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        rank = [sys.executable, "-m", "benchmarks.distributed", engine, f"{folder}/store"]
+        printed = subprocess.check_output(
+            [mpiexec, "-n", str(RANKS), *rank],
+            cwd=Path(__file__).parents[1],
+            env=os.environ | settings,
+            timeout=300,
+        )
+    return json.loads(printed.splitlines()[-1])
+
+
+def table() -> Table:
+    head = ["Engine", "Call", "opforge", "Peer", "Time against the peer", "Target"]
+    return [head, *(row for engine in ENGINES for row in launch(engine))]
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        engine = ENGINES[sys.argv[1]](sys.argv[2])
+        rows = [row(engine, case) for case in cases(engine)]
+        if engine.rank == 0:
+            print(json.dumps(rows))
+    else:
+        print(plain(table()))

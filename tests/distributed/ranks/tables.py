@@ -1,0 +1,129 @@
+"""`ShardedEmbedding` on NumPy's arrays, against the references on the whole table."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import opforge as ops
+import reference
+from opforge.distributed import ShardedEmbedding, shard_rows
+from opforge_runtime.collective.engine import Engine
+from support import data, layouts
+from support.compare import assert_same_bits
+from support.suite import DTYPES
+
+
+class Problem:
+    """A whole table, and each rank's ids and gradient. The gradients add up exactly."""
+
+    def __init__(self, world, height, width=5, dtype="float32", padding_idx=None):
+        rng, self.rank, self.padding_idx = np.random.default_rng(1), world.rank, padding_idx
+        self.table = data.random_bits(rng, (height, width), dtype)
+        self.rows = shard_rows(height)
+        self.shard = self.table[self.rows.start : self.rows.stop]
+        shapes = [(20, 15), (), (0,)][: world.size]
+        self.all_ids = [np.asarray(rng.integers(0, height, shape)) for shape in shapes]
+        self.all_grads = [
+            np.asarray(rng.integers(0, 4, (*shape, width))).astype(dtype) for shape in shapes
+        ]
+        self.ids, self.out_grad = self.all_ids[world.rank], self.all_grads[world.rank]
+
+    def result(self):
+        return reference.embedding(self.ids, self.table, self.padding_idx)
+
+    def gradient(self):
+        ids = np.concatenate([ids.ravel() for ids in self.all_ids])
+        grads = [
+            grad.reshape(ids.size, self.table.shape[1])
+            for grad, ids in zip(self.all_grads, self.all_ids, strict=True)
+        ]
+        whole = reference.embedding_grad(
+            np.concatenate(grads), ids, len(self.table), self.padding_idx
+        )
+        return whole[self.rows.start : self.rows.stop]
+
+    def check(self, layout=np.asarray):
+        table = ShardedEmbedding(layout(self.shard), padding_idx=self.padding_idx)
+        assert (table.rows, table.num_embeddings) == (self.rows, len(self.table))
+        assert_same_bits(table(self.ids), self.result())
+        assert_same_bits(table.backward(self.out_grad, self.ids), self.gradient())
+
+
+def check_every_dtype(world):
+    for dtype in DTYPES:
+        Problem(world, 31, dtype=dtype).check()
+
+
+def check_sizes_and_padding(world):
+    for height, width, padding_idx in [
+        (1, 3, None),
+        (2, 3, 0),
+        (7, 0, 3),
+        (500, 70, -1),
+        (7, 1, 3),
+    ]:
+        Problem(world, height, width, padding_idx=padding_idx).check()
+
+
+def check_shards_in_any_layout(world):
+    for layout in (layouts.unaligned, layouts.fortran, layouts.byte_swapped, layouts.read_only):
+        Problem(world, 31, padding_idx=4).check(layout)
+
+
+def check_shards_of_any_height(world):
+    """Rows that are all one row take no memory, and ids this large do not fit a sort's keys."""
+    height = 2**60 * (world.rank != 1)
+    table = ShardedEmbedding(np.broadcast_to(np.int8(world.rank), (height, 2)), sparse=True)
+    last = table.num_embeddings - 1
+    owner = 2 * (world.size == 3)
+    assert table([last, 0, last] * 4).tolist() == [[owner] * 2, [0, 0], [owner] * 2] * 4
+    grad = table.backward(np.ones((2, 2), "int8"), [last, last])
+    mine = world.rank == owner
+    assert (grad.rows.tolist(), grad.height) == ([height - 1] * mine, height)
+    assert grad.values.tolist() == [[2 * world.size] * 2] * mine
+
+
+def check_a_sum_over_ranks_is_rounded_once(world):
+    table = ShardedEmbedding(np.zeros((len(shard_rows(1)), 1), "bfloat16"))
+    terms = [256, 1] if world.rank == 0 else [1] * (world.rank == 1)
+    grad = table.backward(np.array(terms, "bfloat16").reshape(-1, 1), [0] * len(terms))
+    assert grad.tolist() == [[258 if world.size > 1 else 256]] * (world.rank == 0)
+
+
+def check_a_row_is_sent_once_and_only_if_asked_for(world):
+    table = ShardedEmbedding(np.ones((10, 1000), "float32"), padding_idx=2)
+    with mock.patch.object(Engine, "exchange", autospec=True, side_effect=Engine.exchange) as spy:
+        table([0, 1, 2] * 50)
+    _, sent, _ = spy.call_args.args
+    wanted = [8000 * (world.rank == 0 and rank != 0) for rank in range(world.size)]
+    assert list(map(len, sent)) == wanted
+
+
+def check_a_bad_argument_on_one_rank(world):
+    shard, grad = np.ones((2, 3), "float32"), np.ones((1, 3), "float32")
+    table, height = ShardedEmbedding(shard), 2 * world.size
+
+    def refused(function, good, bad, error, word):
+        with world.refused(error, word):
+            function(bad if world.is_last else good)
+
+    refused(table, [0], [height], IndexError, str(height))
+    refused(table, [0], [-1], IndexError, "-1")
+    refused(table, [0], [0.0], ops.DTypeError, "ids has dtype float64")
+    refused(lambda ids: table.backward(grad, ids), [0], [height], IndexError, "ids")
+    refused(lambda x: table.backward(x, [0]), grad, grad.T, ValueError, "out_grad has shape")
+    refused(lambda x: table.backward(x, [0]), grad, [[1, 2, 3]], ops.DTypeError, "out_grad")
+    refused(ShardedEmbedding, shard, shard[0], ValueError, "2-d")
+    refused(lambda p: ShardedEmbedding(shard, padding_idx=p), 0, 99, Exception, "padding_idx")
+    if world.size > 1:
+        refused(ShardedEmbedding, shard, shard.T, ValueError, "weight has 2 columns")
+        refused(ShardedEmbedding, shard, shard.astype("int8"), ops.DTypeError, "dtype int8")
+        refused(lambda p: ShardedEmbedding(shard, padding_idx=p), 0, 1, ValueError, "padding_idx")
+        refused(lambda call: call([0]), table, ops.all_gather, ValueError, "the call is all_gather")
+    table.weight = shard[world.is_last :]
+    refused(table, [0], [0], ValueError, "must keep the shape")
+    table.weight = 2 * shard
+    assert table([height - 1]).tolist() == [[2, 2, 2]]
+    with pytest.raises(ValueError, match="negative"):
+        shard_rows(-1)

@@ -1,0 +1,91 @@
+"""PyTorch's tensors, and the other libraries' arrays."""
+
+import numpy as np
+import torch
+
+import opforge as ops
+from opforge.distributed import ShardedEmbedding
+from ranks.gathers import LARGE, pieces
+from ranks.tables import Problem
+from support import frameworks
+from support.compare import assert_same_bits
+
+TORCH = frameworks.Torch()
+
+
+def check_tensors_come_back_as_tensors(world):
+    for dtype in ("bfloat16", "uint16", "bool"):
+        xs = pieces(world, LARGE, dtype)
+        x = TORCH.put(xs[world.rank]).T
+        for got in (ops.all_gather(x), ops.all_gather(x, sync_op=False).wait()):
+            assert_same_bits(TORCH.get(got), np.stack([x.T for x in xs]))
+    assert ops.all_gather(torch.tensor(1j).conj()).tolist() == [-1j] * world.size
+
+
+def check_tensors_as_out(world):
+    out, outs = torch.zeros(world.size), [torch.zeros(()) for _ in range(world.size)]
+    assert ops.all_gather(np.float32(world.rank), out=out) is out
+    ops.all_gather(out[world.rank], out=outs)
+    assert out.tolist() == torch.stack(outs).tolist() == list(range(world.size))
+    assert out._version == outs[-1]._version == 1
+
+
+def check_a_bad_tensor_on_one_rank(world):
+    x = torch.ones(3)
+    for bad, error, word in [
+        (x.clone().requires_grad_(), TypeError, "x expects a gradient"),
+        (x.to_sparse(), TypeError, "not a dense array"),
+        (x.to(torch.float8_e5m2), ops.DTypeError, "float8"),
+    ]:
+        with world.refused(error, word):
+            ops.all_gather(bad if world.is_last else x)
+    with torch.no_grad():
+        assert ops.all_gather(x.requires_grad_()).shape == (world.size, 3)
+
+
+def check_a_shard_under_autograd(world):
+    for dtype, sparse in (("float32", False), ("bfloat16", True)):
+        problem = Problem(world, 31, dtype=dtype, padding_idx=4)
+        weight = torch.nn.Parameter(TORCH.put(problem.shard))
+        table = ShardedEmbedding(weight, padding_idx=4, sparse=sparse)
+        result = table(TORCH.put(problem.ids))
+        assert_same_bits(TORCH.get(result), problem.result())
+        result.backward(TORCH.put(problem.out_grad))
+        assert weight.grad.is_sparse == sparse
+        assert_same_bits(TORCH.get(weight.grad.to_dense()), problem.gradient())
+    if world.size > 1:
+        with (
+            world.refused(ValueError, "autograd is off"),
+            torch.set_grad_enabled(not world.is_last),
+        ):
+            table([0])
+
+
+def compiled(world):
+    table = ShardedEmbedding(torch.nn.Parameter(torch.ones(1, 500)))
+
+    @torch.compile(backend="eager")
+    def step(ids):
+        rows = table(ids + 1)
+        return rows.sum(), ops.all_gather(2 * rows.detach())
+
+    loss, everyones = step(torch.tensor([-1, 0]))
+    loss.backward()
+    assert torch.equal(everyones, torch.full((2, 2, 500), 2.0))
+    assert torch.equal(table.weight.grad, torch.full((1, 500), 2.0))
+
+
+def jax_and_paddle(world):
+    jax, paddle = frameworks.Jax(), frameworks.Paddle()
+    xs, problem = pieces(world, LARGE, "bfloat16"), Problem(world, 31)
+    for library in (jax, paddle):
+        assert_same_bits(library.get(ops.all_gather(library.put(xs[world.rank]))), np.stack(xs))
+        got = ShardedEmbedding(library.put(problem.shard))(problem.ids)
+        assert_same_bits(library.get(got), problem.result())
+    with jax.module.enable_x64():
+        wide = jax.put(np.ones(2))
+    with world.refused(ops.DTypeError, "jax_enable_x64"):
+        ops.all_gather(wide if world.is_last else np.ones(2))
+    with world.refused(ValueError, "only NumPy's may be mixed in"):
+        x = paddle.put(np.ones(1, "float32")) if world.is_last else torch.ones(1)
+        ops.all_gather(x, out=torch.zeros(world.size, 1))

@@ -1,0 +1,62 @@
+"""One rank's view of its launch, through the engine's own calls."""
+
+import os
+from contextlib import contextmanager
+
+import pytest
+
+
+class World:
+    @property
+    def is_last(self):
+        return self.rank == self.size - 1
+
+    @contextmanager
+    def refused(self, error, *words):
+        """Expects an error that the last rank caused."""
+        with pytest.raises(error) as caught:
+            yield
+        for word in (*words, *[f"rank {self.size - 1}"] * (self.size > 1)):
+            assert word in str(caught.value), caught.value
+
+
+class Mpi(World):
+    def __init__(self):
+        from mpi4py import MPI
+
+        self.group = MPI.COMM_WORLD
+        self.rank, self.size = self.group.rank, self.group.size
+
+    def total(self, number):
+        return self.group.allreduce(number)
+
+    def subgroup(self, ranks):
+        return self.group.Create(self.group.group.Incl(ranks))
+
+    def free(self, group):
+        group.Free()
+
+
+class Gloo(World):
+    def __init__(self):
+        import torch.distributed
+
+        self.torch, self.dist = torch, torch.distributed
+        self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        store = f"file://{os.environ['STORE']}"
+        self.dist.init_process_group("gloo", store, rank=self.rank, world_size=self.size)
+        self.group = self.dist.group.WORLD
+
+    def total(self, number):
+        tensor = self.torch.tensor(number)
+        self.dist.all_reduce(tensor)
+        return tensor.item()
+
+    def subgroup(self, ranks):
+        return self.dist.new_group(ranks)
+
+    def free(self, group):
+        self.dist.destroy_process_group(group)
+
+
+ENGINES = {"mpi": Mpi, "gloo": Gloo}

@@ -13,10 +13,10 @@ from opforge_runtime.collective.eager import eager
 from opforge_runtime.collective.groups import engine_of
 from opforge_runtime.collective.intake import lend, require_room
 from opforge_runtime.collective.meeting import Meeting
-from opforge_runtime.collective.rows import take_from_both
+from opforge_runtime.collective.rows import locate, take_from_both
 from opforge_runtime.foreign.libraries import Library, library_of
 
-from .routes import Array, Route, locate
+from .routes import Array, Route
 
 _NAME = "ShardedEmbedding"
 _driver: Any = SUITE.driver("all_gather")

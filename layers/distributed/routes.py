@@ -11,30 +11,6 @@ from opforge_runtime.collective.meeting import Meeting
 Array = NDArray[Any]
 
 
-def locate(ids: Array, own: range, padding: int | None, height: int) -> tuple[Array, Array]:
-    """The distinct rows to ask for, sorted, and each id's place among the own rows and then those.
-
-    The place of padding is -1.
-    """
-    places = ids - own.start
-    is_foreign = places.view(np.uint64) >= len(own)
-    if padding is not None:
-        is_padding = ids == padding
-        places[is_padding], is_foreign[is_padding] = -1, False
-    positions = np.flatnonzero(is_foreign)
-    bits = len(ids).bit_length()
-    if height.bit_length() + bits < 64:
-        # Sorting ids with their positions in the low bits is several times faster than an argsort.
-        keys = np.sort(ids[positions] << bits | positions)
-        positions, foreign = keys & (1 << bits) - 1, keys >> bits
-    else:
-        positions = positions[np.argsort(ids[positions])]
-        foreign = ids[positions]
-    is_first = np.diff(foreign, prepend=-1) != 0
-    places[positions] = np.cumsum(is_first) + (len(own) - 1)
-    return foreign[is_first], places
-
-
 class Route:
     """Making one is an agreement on `terms`. It leaves out the rows that a rank holds itself.
 

@@ -25,21 +25,20 @@ cdef struct Job:
 
 
 def locate(ids, own, padding, height):
-    """The distinct rows to ask for, sorted, and each id's place among the `own` rows and then those.
+    """The distinct rows to ask for, sorted, and each id's place in the `own` rows and then those.
 
     `ids` are contiguous, 1-d int64s below `height`. The place of `padding` is -1.
     """
-    cdef Py_ssize_t i, n = len(ids), count = 0, distinct = 0
+    cdef Py_ssize_t i, position, n = len(ids), count = 0, distinct = 0
     cdef int64_t start = own.start, held = len(own), hole = -1 if padding is None else padding
     cdef int64_t row, last = -1
     # Sorting ids with their positions in the low bits is several times faster than an argsort.
     cdef int bits = len(ids).bit_length()
     cdef bint fits = height.bit_length() + bits < 64
-    places, keys, wanted = [np.empty(n, np.int64) for _ in range(3)]
+    places, keys = np.empty(n, np.int64), np.empty(n, np.int64)
     cdef const int64_t* given = <const int64_t*>data(ids)
     cdef int64_t* place = <int64_t*>data(places)
     cdef int64_t* key = <int64_t*>data(keys)
-    cdef int64_t* asked = <int64_t*>data(wanted)
     for i in range(n):
         row = given[i]
         place[i] = -1 if row == hole else row - start
@@ -51,12 +50,14 @@ def locate(ids, own, padding, height):
     else:
         foreign[:] = foreign[np.argsort(ids[foreign])]
     cdef int64_t mask = (<int64_t>1 << bits) - 1
+    # The distinct rows overwrite the keys that have been read.
     for i in range(count):
-        row = given[key[i] & mask]
+        position = key[i] & mask
+        row = key[i] >> bits if fits else given[position]
         distinct += row != last
-        asked[distinct - 1] = last = row
-        place[key[i] & mask] = held + distinct - 1
-    return wanted[:distinct], places
+        key[distinct - 1] = last = row
+        place[position] = held + distinct - 1
+    return keys[:distinct], places
 
 
 cdef void take_pieces(

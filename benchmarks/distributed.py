@@ -22,6 +22,7 @@ import opforge as ops
 
 from .tables import Table, plain
 from .timing import Call, duration
+from .workload import Ids, Law
 
 RANKS = 2
 GATHERED = {"64 B": 64, "4 kB": 2**12, "1 MB": 2**20, "16 MB": 2**24, "64 MB": 2**26}
@@ -107,20 +108,27 @@ def lookups(engine: Engine, height: int, width: int, count: int) -> Iterator[Cas
     rows, rng = layers.shard_rows(height, engine.group), np.random.default_rng(engine.rank)
     weight = engine.put(rng.random((len(rows), width), np.float32))
     sharded = layers.ShardedEmbedding(weight, engine.group)
-    own, same = (engine.put(r.integers(0, height, count)) for r in (rng, np.random.default_rng(9)))
     everyones = engine.put(np.empty((RANKS, count), np.int64))
 
     def recipe(ids: Any) -> Any:
         return engine.add_up(ops.c_embedding(ids, weight, rows.start))
 
+    def shared(law: Law) -> Case:
+        ids = engine.put(Ids((count,), height, law).draw(np.random.default_rng(RANKS)))
+        return Case(
+            f"{name}, shared, {law}", lambda: sharded(ids), lambda: recipe(ids), LOOKUP_TARGET
+        )
+
     name = f"lookup in {height:,} x {width}, {count:,} ids"
-    yield Case(f"{name}, shared", lambda: sharded(same), lambda: recipe(same), LOOKUP_TARGET)
+    own = engine.put(Ids((count,), height).draw(rng))
     yield Case(
-        f"{name} a rank",
+        f"{name} a rank, uniform",
         lambda: sharded(own),
         lambda: recipe(engine.gather(own, everyones))[engine.rank],
         LOOKUP_TARGET,
     )
+    yield shared("uniform")
+    yield shared("zipf")
 
 
 def cases(engine: Engine) -> Iterator[Case]:

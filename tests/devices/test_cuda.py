@@ -61,6 +61,39 @@ def test_a_call_waits_for_its_check_alone_and_a_deferred_one_for_nothing(simulat
         assert steps() == ["cuLaunchKernel", "cuLaunchKernel"]
 
 
+def test_a_repeated_call_is_replayed_from_c_on_its_own_data(simulated, rng):
+    def gradient(ids, start):
+        values = rng.integers(-9, 9, (len(ids) + 2, 4)).astype("float32")
+        simulated.driver.natives.clear()
+        got = ops.embedding_grad(simulated.put(values)[start:][: len(ids)], simulated.put(ids), 300)
+        assert got.tolist() == ops.embedding_grad(values[start:][: len(ids)], ids, 300).tolist()
+        return simulated.driver.natives
+
+    calls = [gradient(rng.integers(300, size=700), start).copy() for start in (0, 0, 0, 1)]
+    assert calls[0] == [] and calls[2] == calls[3]
+    assert calls[3][1:4] == ["cuLaunchKernel", "cuEventRecord", "cuLaunchKernel"]
+    assert calls[3][-1] == "cuEventSynchronize"
+    with pytest.raises(IndexError, match=r"ids\[699\] is 300"):
+        gradient(np.append(np.zeros(699, int), 300), 0)
+    with ops.deferred_index_checks():
+        assert "cuLaunchKernel" not in gradient(np.arange(700) // 3, 0)
+    simulated.driver.context += 1
+    try:
+        assert "cuLaunchKernel" not in gradient(np.arange(700) // 3, 0)
+    finally:
+        simulated.driver.context -= 1
+
+
+def test_a_replay_is_not_taken_for_another_call(simulated):
+    z = simulated.put(np.complex64([1 + 2j, 3]))
+    for _ in range(3):
+        assert ops.stack([z]).tolist() == [[1 + 2j, 3]]
+        assert ops.stack([z.conj()]).tolist() == [[1 - 2j, 3]]
+        assert ops.stack([z], 1).tolist() == [[1 + 2j], [3]]
+        assert [ops.less_than(z.real, x).tolist()[0] for x in (1, 2, 1.0, 1.5)] == [0, 1, 0, 1]
+        assert [part.tolist() for part in ops.stack_grad(z.imag)] == [2, 0]
+
+
 def test_pytorchs_lazy_bits_gradients_and_versions(simulated):
     z = simulated.put(np.complex64([1 + 2j]))
     assert ops.stack([z.conj()]).tolist() == [[1 - 2j]]

@@ -15,6 +15,8 @@ from opforge_runtime import backends
 from opforge_runtime.backends import cuda, cuda_arrays, nvrtc
 from opforge_runtime.foreign import libraries
 
+CONTEXT = 99
+
 
 class CpuTorch(cuda_arrays.Torch):
     def ordinal(self, value):
@@ -44,6 +46,8 @@ def take_cpu_arrays_for_a_gpus():
 class Driver:
     def __init__(self, queue):
         self.queue, self.streams, self.pinned, self.calls = queue, set(), [], []
+        #: The calls that came from C, and each kernel and its words by handle.
+        self.natives, self.functions, self.context = [], [], CONTEXT
 
     def __getattr__(self, name):
         """Constants are the real ones. A function must exist, and by default does nothing."""
@@ -56,6 +60,28 @@ class Driver:
             return 0, getattr(type(self), name[2:], lambda *_: None)(self, *arguments)
 
         return function
+
+    def __getitem__(self, name):
+        """As the driver's library: a function for callers in C."""
+        word, number = ctypes.c_size_t, ctypes.c_uint
+        arguments = {
+            "cuLaunchKernel": [word, *[number] * 7, *[word] * 3],
+            "cuEventRecord": [word] * 2,
+        }
+        function = ctypes.CFUNCTYPE(ctypes.c_int, *arguments.get(name, [word]))(
+            lambda *values: self.natives.append(name) or getattr(self, name)(*values)[0]
+        )
+        self.pinned.append(function)
+        return function
+
+    def DevicePrimaryCtxRetain(self, device):
+        return CONTEXT
+
+    def CtxGetCurrent(self, place):
+        ctypes.c_size_t.from_address(place).value = self.context
+
+    def EventCreate(self, flags):
+        return 5
 
     def DeviceGetAttribute(self, attribute, device):
         return 9 if attribute.name.endswith("MAJOR") else 0
@@ -77,13 +103,15 @@ class Driver:
     def ModuleGetFunction(self, source, name):
         fields = re.search(r"typedef struct \{([^}]*)\} Words", source)[1]
         words = sum(int(length or 1) for length in re.findall(r"(?:\[(\d+)\])?;", fields))
-        return backends.installed()["opencl"].device(self.queue).compile(source), words
+        kernel = backends.installed()["opencl"].device(self.queue).compile(source)
+        self.functions.append((kernel, words))
+        return len(self.functions)
 
     def LaunchKernel(
         self, function, groups, y, z, threads, ty, tz, shared, stream, pointers, extra
     ):
         assert (y, z, ty, tz, shared, extra) == (1, 1, 1, 1, 0, 0)
-        kernel, words = function
+        kernel, words = self.functions[function - 1]
         self.streams.add(int(stream))
         *buffers, by_value = (ctypes.c_uint64 * kernel.num_args).from_address(pointers)
         for position, place in enumerate(buffers):
@@ -104,5 +132,6 @@ def install(queue):
 
     nvrtc.cubin = cubin
     nvrtc.require = lambda name: stand_in if name == driver.__name__ else real_require(name)
+    cuda._driver = lambda: stand_in
     cuda.LIBRARIES = (CpuTorch(), CpuJax())
     return stand_in

@@ -5,7 +5,7 @@ import ctypes
 import functools
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from opforge_runtime.backends import nvrtc
 from opforge_runtime.backends.cuda_arrays import LIBRARIES, Library
+from opforge_runtime.backends.cuda_replay import Replay
 from opforge_runtime.backends.interface import Backend, Device, DeviceArray, Shape
 
 #: A buffer is the address of this many bytes' boundary, and an offset the rest.
@@ -29,6 +30,11 @@ class Cuda(Backend):
             if library.module in sys.modules and (ordinal := library.ordinal(value)) is not None:
                 return CudaDevice(self, gpu(ordinal), library, value).describe(value)
         return None
+
+
+@functools.cache
+def _driver() -> Any:
+    return ctypes.CDLL("libcuda.so.1")
 
 
 class Gpu:
@@ -53,6 +59,18 @@ class Gpu:
         if status:
             raise RuntimeError(f"{function} failed on {self.name}: {status!r}")
         return results[0] if results else None
+
+    def address(self, function: str) -> int:
+        """Of one of the driver's functions, for callers in C."""
+        return ctypes.cast(_driver()[function], ctypes.c_void_p).value or 0
+
+    def take_flag(self) -> tuple[int, Any]:
+        """A word of pinned memory, and an event. They go to `spare_flags` afterwards."""
+        with suppress(IndexError):
+            return self.spare_flags.pop()
+        with self.setting_up():
+            address = self.do("cuMemHostAlloc", 8, self.api.CU_MEMHOSTALLOC_DEVICEMAP)
+            return address, self.do("cuEventCreate", self.api.CUevent_flags.CU_EVENT_DISABLE_TIMING)
 
     def do(self, function: str, *arguments: Any) -> Any:
         """`call`, with this GPU's context current."""
@@ -130,6 +148,11 @@ class CudaDevice(Device):
             module = self.gpu.do("cuModuleLoadData", image.ctypes.data)
             return self.gpu.do("cuModuleGetFunction", module, b"run")
 
+    def replay(self, tape: Any, several: bool) -> object:
+        with suppress(OverflowError):
+            return Replay(self, tape, several) if self.library.module == "torch" else None
+        return None
+
     def begin(self, arrays: Sequence[DeviceArray]) -> None:
         self.gpu.call("cuCtxPushCurrent", self.gpu.context)
 
@@ -155,13 +178,7 @@ class CudaFlag:
 
     def __init__(self, device: CudaDevice) -> None:
         self.gpu, self.stream, self.marked = device.gpu, device.stream, False
-        try:
-            self.address, self.event = self.gpu.spare_flags.pop()
-        except IndexError:
-            api = self.gpu.api
-            with self.gpu.setting_up():
-                self.address = self.gpu.do("cuMemHostAlloc", 8, api.CU_MEMHOSTALLOC_DEVICEMAP)
-                self.event = self.gpu.do("cuEventCreate", api.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        self.address, self.event = self.gpu.take_flag()
         self.word = ctypes.c_int64.from_address(self.address)
         self.word.value = 0
         self.array = DeviceArray(device, None, self.address, 0, (), (), np.dtype(np.int64))

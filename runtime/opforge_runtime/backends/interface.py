@@ -114,6 +114,10 @@ class Device(ABC):
     def launch(self, kernel: Any, groups: int, buffers: Sequence[Any], words: bytes) -> None:
         """Queues a kernel. It takes the buffers, some of them None, then `words` by value."""
 
+    def replay(self, tape: Any, several: bool) -> object:
+        """For the CUDA backend, which plays a call's launches again without Python."""
+        return None
+
     def position(self, array: DeviceArray) -> tuple[object, int]:
         """An allocation and a place in it. Arrays in unequal allocations do not overlap."""
         return array.buffer, array.offset

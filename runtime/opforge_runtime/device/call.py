@@ -37,6 +37,8 @@ class Call:
         self.suite, self.info, self.device, self.arguments = suite, info, device, arguments
         self.out: DeviceArray | None = arguments.get("out")
         self.written: list[DeviceArray] = []
+        #: The device's own form of the tape, once this call has played one.
+        self.replay: object = None
         self._flags: list[tuple[str, Flag, bool]] = []
 
     @property
@@ -53,13 +55,15 @@ class Call:
                 known[0].play(self, arrays)
                 natives = [array.native for array in self.written]
                 result = tuple(natives) if known[1] else natives[0]
+                self.replay = known[2]
             else:
                 recorded = tape.Tape(arrays)
                 result = self._plan_and_run(driver, recorded)
                 if recorded.close() and key and key[2] and self._returns_just_new_arrays(result):
                     if len(tapes) >= MOST_TAPES:
                         tapes.clear()
-                    tapes[key] = recorded, isinstance(result, tuple)
+                    several = isinstance(result, tuple)
+                    tapes[key] = recorded, several, self.device.replay(recorded, several)
         finally:
             self.device.finish(self.written)
         self.wait_for_checks()
@@ -122,7 +126,7 @@ class Call:
                 f"{self.info.name}: no memory on {self.device.name} for a result of shape {shape} "
                 f"and dtype {dtype}, {nbytes} bytes"
             ) from None
-        tape.note(lambda call, arrays: call.new(shape, dtype), self.written[-1])
+        tape.note(tape.New(shape, dtype), self.written[-1])
         return self.written[-1]
 
     def target(self, inputs: Sequence[DeviceArray | None]) -> DeviceArray:
@@ -147,7 +151,7 @@ class Call:
         deferred = None if waits else checks.deferred_flag(self.device, error, self.info.name, name)
         flag = deferred or self.device.flag()
         self._flags.append((name, flag, deferred is None))
-        tape.note(lambda call, arrays: call.flag(role, error), flag.array)
+        tape.note(tape.NewFlag(role, error), flag.array)
         return flag.array
 
     def checked(self) -> None:
@@ -155,7 +159,7 @@ class Call:
         _, flag, waits = self._flags[-1]
         if waits:
             flag.mark()
-        tape.note(lambda call, arrays: call.checked())
+        tape.note(tape.Checked())
 
     def wait_for_checks(self) -> None:
         """Raises the CPU's own error, for which a bad argument alone is brought to the host."""

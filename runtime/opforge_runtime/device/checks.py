@@ -15,6 +15,9 @@ _lock = threading.Lock()
 _flags: dict[tuple[object, type[Exception], str], "Flag"] = {}
 
 
+is_deferring = _deferring.get
+
+
 def deferred_flag(device: "Device", error: type[Exception], op: str, name: str) -> "Flag | None":
     """The flag that stands for an error, if checks are deferred."""
     if not _deferring.get():

@@ -35,8 +35,8 @@ def _adopt(op: str, label: str, value: Any, found: dict[str, Any]) -> Any:
     return array
 
 
-def dispatch(suite: "Suite", info: "OpInfo", values: Sequence[Any]) -> Any:
-    """Runs a call if it has a device array, and otherwise returns NotImplemented."""
+def dispatch(suite: "Suite", info: "OpInfo", values: Sequence[Any]) -> tuple[Any, object]:
+    """A call's result, or NotImplemented if it has no device array; and perhaps its replay."""
     arguments, found = {}, dict[str, Any]()
     for (name, form, *_), value in zip(info.parameters, values, strict=True):
         if form == "arrays" and isinstance(value, list | tuple):
@@ -50,7 +50,7 @@ def dispatch(suite: "Suite", info: "OpInfo", values: Sequence[Any]) -> Any:
         arguments[name] = value
     arrays = [array for array in found.values() if isinstance(array, DeviceArray)]
     if not arrays:
-        return NotImplemented
+        return NotImplemented, None
     device = arrays[0].device
     places = {x.device.name if isinstance(x, DeviceArray) else "cpu": k for k, x in found.items()}
     if len(places) > 1:
@@ -58,8 +58,9 @@ def dispatch(suite: "Suite", info: "OpInfo", values: Sequence[Any]) -> Any:
         raise ValueError(f"{info.name}: {listed}, but they must be on one device")
     for array in arrays:
         array.device = device
-    call, families = _drivers()
-    return call.Call(suite, info, device, arguments).run(families.DRIVERS[info.family], arrays)
+    calls, families = _drivers()
+    call = calls.Call(suite, info, device, arguments)
+    return call.run(families.DRIVERS[info.family], arrays), call.replay
 
 
 @functools.cache

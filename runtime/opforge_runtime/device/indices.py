@@ -1,16 +1,11 @@
-"""Indices on a device: checking them, taking the slices that they name, and sorting them."""
+"""Indices on a device: checking them, and taking the slices that they name."""
 
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from opforge_runtime.backends.interface import DeviceArray
 from opforge_runtime.device import layout
-from opforge_runtime.device.launch import Element, Words, launch, temporary, walk
-
-#: A thread ranks this many keys in a row, by digits of this many bits.
-KEYS, DIGIT_BITS = 8, 4
+from opforge_runtime.device.launch import Element, Words, launch, walk
 
 
 class Index(NamedTuple):
@@ -65,50 +60,3 @@ def take(
         put=put,
         whole=length > 1,
     )
-
-
-def _ranks(keys: DeviceArray, by: str, **words: int) -> tuple[DeviceArray, int, dict[str, int]]:
-    """Where each tile's keys of each bin go in a stable partition, bin by bin; and the tiles."""
-    device, n = keys.device, keys.shape[0]
-    tiles = -(-n // (KEYS * device.group_size))
-    places = temporary(device, (tiles << DIGIT_BITS,), np.int64)
-    words = {"n": n, **words}
-    _rank(keys, by, places, tiles, words, {})
-    launch(device, "scan", {"values": places}, {"n": places.shape[0]}, groups=1)
-    return places, tiles, words
-
-
-def _rank(
-    keys: DeviceArray,
-    by: str,
-    places: DeviceArray,
-    tiles: int,
-    words: Words,
-    moved: dict[str, DeviceArray | None],
-) -> None:
-    unused = dict.fromkeys(("order", "new_keys", "new_order"))
-    buffers = {"keys": keys, "places": places, **unused, **moved}
-    launch(keys.device, "rank", buffers, words, tiles, by=by, each=KEYS, bins=1 << DIGIT_BITS)
-
-
-def sort(keys: DeviceArray, highest: int) -> tuple[DeviceArray, DeviceArray | None]:
-    """The keys in stable order, and where each came from. It may overwrite `keys`."""
-    device, order = keys.device, None
-    spare: list[DeviceArray | None] = [None, None]
-    for shift in range(0, highest.bit_length(), DIGIT_BITS):
-        new_keys, new_order = (x or temporary(device, keys.shape, np.int64) for x in spare)
-        moved = {"order": order, "new_keys": new_keys, "new_order": new_order}
-        _rank(keys, "digit", *_ranks(keys, "digit", shift=shift), moved)
-        spare, keys, order = [keys, order], new_keys, new_order
-    return keys, order
-
-
-def distinct(keys: DeviceArray, height: int) -> DeviceArray:
-    """Each of the sorted keys below `height` once, as a new array. It waits for their number."""
-    device = keys.device
-    places, tiles, words = _ranks(keys, "head", height=height)
-    count = int(device.download(places.view((), (), 8 * tiles))) if tiles else 0
-    rows = device.empty((count,), np.dtype(np.int64))
-    if count:
-        _rank(keys, "head", places, tiles, words, {"new_keys": rows})
-    return rows

@@ -99,5 +99,5 @@ def temporary(device: Device, shape: Shape, dtype: Any) -> DeviceArray:
     dtype = np.dtype(dtype)
     nbytes = max(1, math.prod(shape)) * dtype.itemsize
     raw = device.scratch(nbytes)
-    tape.note(lambda call, arrays: call.device.scratch(nbytes), raw)
+    tape.note(tape.Scratch(nbytes), raw)
     return raw.view(shape, dense_strides(shape, dtype.itemsize), dtype=dtype)

@@ -125,6 +125,8 @@ def sum_segments(
         steps = (axis.strides[1] for axis in outer)
         aligned = layout.alignment(inner.size * lanes.size, source.offset, row_step, *steps)
         vector = aligned // lanes.size if aligned == layout.VECTOR else 1
+    out_steps = (inner.size * rounded.size, out.offset, *(axis.strides[0] for axis in outer))
+    out_alignment = layout.alignment(vector * rounded.size, *out_steps)
 
     levels = max(0, (segments.longest.bit_length() - 1) // BLOCK_BITS)
     blocks = [segments.entries >> BLOCK_BITS * level for level in range(1, levels + 1)]
@@ -143,5 +145,6 @@ def sum_segments(
             lanes=lanes,
             rounded=rounded,
             vector=vector,
+            out_alignment=out_alignment,
             bits=BLOCK_BITS,
         )

@@ -1,16 +1,45 @@
 """Records the allocations and launches of a call, so that a like call need not plan them again."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from opforge_runtime.backends.interface import Device, DeviceArray
+import numpy as np
 
-#: Makes one more array for the later steps, or None, from a call and the arrays so far.
-Step = Callable[[Any, list[DeviceArray]], DeviceArray | None]
+from opforge_runtime.backends.interface import Device, DeviceArray, Shape
 
 recording: ContextVar["Tape | None"] = ContextVar("recording", default=None)
+
+
+class New(NamedTuple):
+    """A step that allocates a result. Each step's `run` may give one more array for later ones."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+
+    def run(self, call: Any, arrays: list[DeviceArray]) -> Any:
+        return call.new(*self)
+
+
+class Scratch(NamedTuple):
+    nbytes: int
+
+    def run(self, call: Any, arrays: list[DeviceArray]) -> Any:
+        return call.device.scratch(self.nbytes)
+
+
+class NewFlag(NamedTuple):
+    role: str
+    error: type[Exception]
+
+    def run(self, call: Any, arrays: list[DeviceArray]) -> Any:
+        return call.flag(*self)
+
+
+class Checked:
+    def run(self, call: Any, arrays: list[DeviceArray]) -> Any:
+        call.checked()
 
 
 class Launch(NamedTuple):
@@ -21,9 +50,12 @@ class Launch(NamedTuple):
     buffers: Sequence[tuple[int, int] | None]
     words: bytes
 
-    def run(self, call: Any, arrays: list[DeviceArray]) -> None:
+    def run(self, call: Any, arrays: list[DeviceArray]) -> Any:
         views = [place and (arrays[place[0]], place[1]) for place in self.buffers]
         queue(call.device, self.kernel, self.groups, views, self.words)
+
+
+Step = New | Scratch | NewFlag | Checked | Launch
 
 
 def queue(
@@ -41,6 +73,7 @@ def queue(
 class Tape:
     def __init__(self, arguments: Sequence[DeviceArray]) -> None:
         self.steps: list[Step] = []
+        self.given = len(arguments)
         #: The arrays by number, while recording; None once a launch has used any other.
         self._arrays: list[DeviceArray] | None = list(arguments)
 
@@ -57,7 +90,7 @@ class Tape:
             self._arrays = None
             return
         places = [(numbers[id(x.root)], x.offset - x.root.offset) if x else None for x in views]
-        self.add(Launch(kernel, groups, places, words).run)
+        self.add(Launch(kernel, groups, places, words))
 
     def close(self) -> bool:
         """Lets go of the arrays, and tells whether the steps can be played."""
@@ -67,7 +100,7 @@ class Tape:
     def play(self, call: Any, arguments: Sequence[DeviceArray]) -> None:
         arrays = list(arguments)
         for step in self.steps:
-            if made := step(call, arrays):
+            if made := step.run(call, arrays):
                 arrays.append(made)
 
 

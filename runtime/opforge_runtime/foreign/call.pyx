@@ -4,6 +4,7 @@ cimport cython
 from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 
+from opforge_runtime.backends.cuda_replay cimport Outline, Replay, outline_of
 from opforge_runtime.core.driver cimport ABSENT
 from opforge_runtime.core.ndarray cimport *
 from opforge_runtime.core.sizes cimport Call
@@ -137,7 +138,7 @@ cdef object call_foreign(Driver driver, PyObject** arguments, bint direct):
         else:
             values[slot] = intake.take(slot, -1, value)
     if intake.elsewhere and not (intake.intercepted or intake.tracked):
-        result = on_a_device()(driver.suite, driver.info, values)
+        result = on_a_device(driver, intake.library, values)
         if result is not NotImplemented:
             return result
         intake.intercepted = intake.unlent and not direct and intake.library.name == "torch"
@@ -168,14 +169,30 @@ cdef object call_foreign(Driver driver, PyObject** arguments, bint direct):
         raise DTypeError(f"{driver.name}: {error}") from None
 
 
-cdef object dispatch = None
+cdef enum:
+    MOST_REPLAYS = 4096
+
+# By driver and outline.
+cdef dict replays = {}
 
 
-cdef object on_a_device():
-    global dispatch
-    if dispatch is None:
-        dispatch = import_module("opforge_runtime.device.dispatch").dispatch
-    return dispatch
+cdef object on_a_device(Driver driver, Library library, list values):
+    """The result, or NotImplemented if no backend takes any of the arrays."""
+    cdef Outline outline
+    key = None
+    if library is not None and library.exchange != NULL and library.name == "torch":
+        key = driver, outline_of(&outline, library.exchange, values)
+        if (replay := replays.get(key)) is not None:
+            result = (<Replay>replay).run(&outline, library.exchange)
+            if result is not NotImplemented:
+                return result
+    from opforge_runtime.device.dispatch import dispatch
+    result, replay = dispatch(driver.suite, driver.info, values)
+    if replay is not None and key is not None and key[1] is not None:
+        if len(replays) == MOST_REPLAYS:
+            replays.clear()
+        replays[key] = replay
+    return result
 
 
 def call_directly(Driver driver, tuple arguments):

@@ -3,6 +3,10 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
+cdef enum:
+    # A type code.
+    COMPLEX = 5
+
 cdef struct Tensor:
     char* data
     int32_t device_type
@@ -33,6 +37,7 @@ cdef struct Exchange:
     void* manage
     int (*to_object)(Managed* managed, PyObject** result) except -1
     int (*describe)(PyObject* value, Tensor* tensor) except -1
+    int (*current_stream)(int device_type, int32_t device_id, void** stream) except -1
 
 cdef const Exchange* exchange_of(cls) except? NULL
 cdef object view_tensor(const Tensor* tensor, owner, bint writable)

@@ -11,10 +11,6 @@ import numpy as np
 from opforge_runtime.errors import DTypeError
 from opforge_runtime.foreign.dlpack import Offer
 
-cdef enum:
-    FLOAT = 2
-    COMPLEX = 5
-
 
 cdef class Library:
     """Any library with DLPack."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from opforge_runtime import backends
 from opforge_runtime.backends.interface import DeviceArray
-from opforge_runtime.device import indices, maps, sums
+from opforge_runtime.device import indices, maps, sorting, sums
 from opforge_runtime.device.call import Call
 from opforge_runtime.device.indices import Index
 from opforge_runtime.device.launch import temporary
@@ -72,11 +72,11 @@ def run_scatter_add(call: Call) -> Any:
         bags = _bags(call, index, rows, waits=sparse)
         bag_of = sums.bag_of_positions(bags, rows)
         segments = segments._replace(rows=bag_of, weights=bags.weights, row_divisors=bags.divisors)
-    keys, order = indices.sort(rows, hole)
+    keys, order = sorting.sort(rows, hole)
     targets = None
     if sparse:
         call.wait_for_checks()
-        call.written.append(targets := indices.distinct(keys, hole))
+        call.written.append(targets := sorting.distinct(keys, hole))
         target = call.new((*targets.shape, source.shape[-1]), source.dtype)
     else:
         target = call.target([source, segments.weights])

@@ -1,0 +1,34 @@
+from opforge_runtime.foreign.dlpack cimport Exchange
+
+cdef enum:
+    # A call with more tensors, or a longer outline, is not replayed here.
+    MOST_ARRAYS = 64
+    MOST_WORDS = 256
+
+# All that planning looks at in a call on PyTorch's tensors, and their addresses.
+cdef struct Outline:
+    long long words[MOST_WORDS]
+    int length
+    size_t addresses[MOST_ARRAYS]
+    int count
+    int device_type
+    int device_id
+
+cdef bytes outline_of(Outline* outline, const Exchange* exchange, list values)
+
+cdef class Replay:
+    cdef object gpu, out_of_memory, make_scratch
+    cdef list makers, launches
+    cdef bint several, checks
+    cdef size_t context
+    cdef unsigned group_size
+    cdef int (*current_context)(size_t* context) noexcept nogil
+    cdef int (*launch)(
+        size_t kernel, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned shared,
+        void* stream, void** parameters, void** extra,
+    ) noexcept nogil
+    cdef int (*record)(size_t event, void* stream) noexcept nogil
+    cdef int (*wait)(size_t event) noexcept nogil
+
+    cdef object run(self, Outline* outline, const Exchange* exchange)
+    cdef int queue(self, const size_t* addresses, void* stream, size_t event) except -1

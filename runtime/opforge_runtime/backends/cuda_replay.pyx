@@ -1,0 +1,211 @@
+"""Plays a tape on PyTorch's tensors without Python between the launches.
+
+Whatever is unusual, a bad index included, it leaves to the general path.
+"""
+
+cimport cython
+from cpython.object cimport PyObject
+from libc.string cimport memcpy
+
+from opforge_runtime.foreign.dlpack cimport COMPLEX, Tensor
+
+from functools import partial
+
+from opforge_runtime.device import checks
+
+cdef enum:
+    # As in cuda.py: a buffer is the address of such a boundary, and an offset the rest.
+    ALIGNMENT = 256
+    # The widest load, to which kernels are specialised.
+    VECTOR = 16
+    # Places after a call's own tensors: the scratch, the flag, and then the results.
+    SCRATCH = MOST_ARRAYS
+    FLAG
+    RESULTS
+    # CUDA's limit on a kernel's parameters, in words.
+    MOST_PARAMETERS = 512
+
+
+cdef inline bint note(Outline* outline, long long word) noexcept:
+    if outline.length < MOST_WORDS:
+        outline.words[outline.length] = word
+    outline.length += 1
+    return outline.length <= MOST_WORDS
+
+
+cdef bint trace(Outline* outline, const Exchange* exchange, value) except -1:
+    """Adds a value, after its class. Returns False for one that is not cheap to compare."""
+    cdef Tensor tensor
+    cdef double real
+    cdef int axis
+    cls = type(value)
+    if not note(outline, <size_t><PyObject*>cls):
+        return False
+    if value is None:
+        return True
+    if cls is int or cls is bool:
+        return -2**62 < value < 2**62 and note(outline, value)
+    if cls is float:
+        real = value
+        return note(outline, (<long long*>&real)[0])
+    if cls is str:
+        value = (<str>value).encode(errors="replace")
+    if isinstance(value, (list, tuple)) or cls is str:
+        for item in value:
+            if not trace(outline, exchange, item):
+                return False
+        return note(outline, 0)
+    if cls is not tensor_class and cls is not parameter_class or outline.count == MOST_ARRAYS:
+        return False
+    try:
+        exchange.describe(<PyObject*>value, &tensor)
+    except (RuntimeError, BufferError):
+        return False
+    if not tensor.data or value.is_neg() or (tensor.code == COMPLEX and value.is_conj()):
+        return False
+    outline.addresses[outline.count] = <size_t>tensor.data + tensor.byte_offset
+    outline.device_type, outline.device_id = tensor.device_type, tensor.device_id
+    note(outline, outline.addresses[outline.count] % VECTOR << 16 | tensor.code << 8 | tensor.bits)
+    outline.count += 1
+    note(outline, <long long>tensor.device_type << 32 | tensor.device_id)
+    note(outline, tensor.ndim)
+    for axis in range(tensor.ndim):
+        note(outline, tensor.shape[axis])
+        note(outline, tensor.strides[axis])
+    return outline.length <= MOST_WORDS
+
+
+cdef object tensor_class = None, parameter_class = None
+
+
+cdef bytes outline_of(Outline* outline, const Exchange* exchange, list values):
+    """What calls that may share a replay have in common, or None."""
+    global tensor_class, parameter_class
+    if tensor_class is None:
+        import torch
+        tensor_class, parameter_class = torch.Tensor, torch.nn.Parameter
+    outline.length = outline.count = 0
+    for value in values:
+        if not trace(outline, exchange, value):
+            return None
+    return (<char*>outline.words)[:outline.length * sizeof(long long)]
+
+
+@cython.final
+cdef class Launch:
+    cdef size_t kernel
+    cdef unsigned groups
+    cdef int count
+    # Each buffer's place, or -1, and the distance into it.
+    cdef int places[MOST_ARRAYS]
+    cdef long long shifts[MOST_ARRAYS]
+    cdef bytes words
+    # Whether the checks are done once it is.
+    cdef bint ends_checks
+
+
+cdef class Replay:
+    def __init__(self, device, tape, several):
+        """Raises OverflowError for a tape that is too large."""
+        from opforge_runtime.device import tape as steps
+        cdef Launch launch, last_check = None
+        torch, self.gpu, self.several = device.library.api, device.gpu, several
+        self.context, self.group_size = int(self.gpu.context), device.group_size
+        (<size_t*>&self.current_context)[0] = self.gpu.address("cuCtxGetCurrent")
+        (<size_t*>&self.launch)[0] = self.gpu.address("cuLaunchKernel")
+        (<size_t*>&self.record)[0] = self.gpu.address("cuEventRecord")
+        (<size_t*>&self.wait)[0] = self.gpu.address("cuEventSynchronize")
+        empty = partial(torch.empty, device=device.sample.device)
+        self.out_of_memory, self.makers, self.launches = torch.OutOfMemoryError, [], []
+        # The place and distance of each array that the tape numbers. All scratch is one tensor.
+        arrays, scratch = [(k, 0) for k in range(tape.given)], 0
+        for step in tape.steps:
+            if type(step) is steps.New:
+                arrays.append((RESULTS + len(self.makers), 0))
+                self.makers.append(partial(empty, step.shape, dtype=getattr(torch, step.dtype.name)))
+            elif type(step) is steps.Scratch:
+                arrays.append((<int>SCRATCH, scratch))
+                scratch += -(-step.nbytes // ALIGNMENT) * ALIGNMENT
+            elif type(step) is steps.NewFlag:
+                arrays.append((<int>FLAG, 0))
+            elif type(step) is steps.Checked:
+                last_check = self.launches[len(self.launches) - 1] if self.launches else None
+            else:
+                self.launches.append(launch := Launch())
+                launch.kernel, launch.groups, launch.words = int(step.kernel), step.groups, step.words
+                launch.count = len(step.buffers)
+                if launch.count > MOST_ARRAYS or 2 * launch.count + len(step.words) // 8 > MOST_PARAMETERS:
+                    raise OverflowError
+                for k, buffer in enumerate(step.buffers):
+                    place, distance = arrays[buffer[0]] if buffer else (-1, 0)
+                    launch.places[k], launch.shifts[k] = place, distance + (buffer[1] if buffer else 0)
+        if tape.given > MOST_ARRAYS or len(self.makers) > MOST_ARRAYS:
+            raise OverflowError
+        self.make_scratch = partial(empty, scratch, dtype=torch.uint8) if scratch else None
+        if last_check is not None:
+            self.checks = last_check.ends_checks = True
+
+    cdef object run(self, Outline* outline, const Exchange* exchange):
+        """The call's result, or NotImplemented."""
+        cdef size_t addresses[RESULTS + MOST_ARRAYS]
+        cdef size_t context = 0, event = 0
+        cdef void* stream = NULL
+        cdef int status
+        if self.current_context(&context) or context != self.context:
+            return NotImplemented
+        if self.checks and checks.is_deferring():
+            return NotImplemented
+        exchange.current_stream(outline.device_type, outline.device_id, &stream)
+        memcpy(addresses, outline.addresses, outline.count * sizeof(size_t))
+        try:
+            results = [make() for make in self.makers]
+            scratch = self.make_scratch() if self.make_scratch else None
+        except self.out_of_memory:
+            return NotImplemented
+        for k, result in enumerate(results):
+            addresses[RESULTS + <int>k] = result.data_ptr()
+        addresses[<int>SCRATCH] = 0 if scratch is None else scratch.data_ptr()
+        if not self.checks:
+            self.queue(addresses, stream, 0)
+            return tuple(results) if self.several else results[0]
+        flag = self.gpu.take_flag()
+        addresses[<int>FLAG], event = flag[0], int(flag[1])
+        cdef volatile long long* word = <long long*>addresses[<int>FLAG]
+        word[0] = 0
+        self.queue(addresses, stream, event)
+        with nogil:
+            status = self.wait(event)
+        require(self, "cuEventSynchronize", status)
+        cdef bint failed = word[0] != 0
+        self.gpu.spare_flags.append(flag)
+        return NotImplemented if failed else tuple(results) if self.several else results[0]
+
+    cdef int queue(self, const size_t* addresses, void* stream, size_t event) except -1:
+        """A kernel takes its buffers, and then by value their offsets and its words."""
+        cdef size_t values[MOST_PARAMETERS]
+        cdef void* parameters[MOST_ARRAYS + 1]
+        cdef size_t address
+        cdef Launch launch
+        cdef int k, status
+        for launch in self.launches:
+            for k in range(launch.count):
+                address = addresses[launch.places[k]] if launch.places[k] >= 0 else 0
+                values[k], parameters[k] = address - address % ALIGNMENT, &values[k]
+                values[launch.count + k] = address % ALIGNMENT + launch.shifts[k]
+            parameters[launch.count] = &values[launch.count]
+            memcpy(&values[2 * launch.count], <char*>launch.words, len(launch.words))
+            with nogil:
+                status = self.launch(
+                    launch.kernel, launch.groups, 1, 1, self.group_size, 1, 1, 0, stream, parameters,
+                    NULL,
+                )
+            require(self, "cuLaunchKernel", status)
+            if launch.ends_checks:
+                require(self, "cuEventRecord", self.record(event, stream))
+        return 0
+
+
+cdef inline int require(Replay replay, str function, int status) except -1:
+    if status:
+        raise RuntimeError(f"{function} failed on {replay.gpu.name}: CUresult {status}")
+    return 0

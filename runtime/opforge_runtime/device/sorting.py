@@ -1,0 +1,70 @@
+"""A stable radix sort of rows, without atomics, and the distinct rows among sorted ones.
+
+A key and its position travel as one word. In each pass a group sorts its tile in shared memory,
+so that it then writes each digit's words as one run.
+"""
+
+import numpy as np
+
+from opforge_runtime.backends.interface import Device, DeviceArray
+from opforge_runtime.device.launch import launch, temporary
+
+#: The keys that a thread takes, and the bits that a pass sorts by.
+KEYS, DIGIT_BITS = 8, 8
+
+
+def _tiles(keys: DeviceArray) -> int:
+    return -(-keys.shape[0] // (KEYS * keys.device.group_size))
+
+
+def _scan(device: Device, counts: DeviceArray, totals: DeviceArray) -> None:
+    """Turns each row of `counts` into the sums of those before, and gives the rows' `totals`."""
+    rows, tiles = counts.shape
+    launch(device, "scan", {"counts": counts, "totals": totals}, {"n": tiles}, rows)
+
+
+def sort(keys: DeviceArray, highest: int) -> tuple[DeviceArray, DeviceArray | None]:
+    """The keys in stable order, and where each came from."""
+    device, (n,), bits = keys.device, keys.shape, highest.bit_length()
+    if not (n and bits):
+        return keys, None
+    tiles, position_bits = _tiles(keys), n.bit_length()
+    # The bits of a key that fit in a word. Longer keys are packed again when those are sorted.
+    room = (64 - position_bits) // DIGIT_BITS * DIGIT_BITS
+    tiled, moved, result = (temporary(device, (n,), np.int64) for _ in range(3))
+    counts = temporary(device, (1 << DIGIT_BITS, tiles), np.int64)
+    totals = temporary(device, counts.shape[:1], np.int64)
+    for shift in range(0, bits, DIGIT_BITS):
+        words = {"n": n, "position_bits": position_bits, "shift": position_bits + shift % room}
+        buffers = {"tiled": tiled, "counts": counts}
+        launch(
+            device,
+            "sort_tiles",
+            {**buffers, "words": moved if shift else None, "keys": None if shift % room else keys},
+            {**words, "sorted_bits": shift},
+            tiles,
+            each=KEYS,
+        )
+        _scan(device, counts, totals)
+        last = {"result": result if shift + DIGIT_BITS >= bits else None}
+        buffers |= {"totals": totals, "moved": moved}
+        sources = {"keys": keys if bits > room else None}
+        launch(device, "spread_tiles", {**buffers, **last, **sources}, words, tiles, each=KEYS)
+    return result, moved
+
+
+def distinct(keys: DeviceArray, height: int) -> DeviceArray:
+    """Each of the sorted keys below `height` once, as a new array. It waits for their number."""
+    device, tiles = keys.device, _tiles(keys)
+    counts, total = temporary(device, (1, tiles), np.int64), temporary(device, (1,), np.int64)
+
+    def list_heads(rows: DeviceArray | None) -> None:
+        buffers = {"keys": keys, "counts": counts, "rows": rows}
+        launch(device, "heads", buffers, {"n": keys.shape[0], "height": height}, tiles, each=KEYS)
+
+    list_heads(None)
+    _scan(device, counts, total)
+    rows = device.empty((int(device.download(total)[0]) if tiles else 0,), np.dtype(np.int64))
+    if rows.shape[0]:
+        list_heads(rows)
+    return rows

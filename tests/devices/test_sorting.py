@@ -1,0 +1,23 @@
+"""The devices' sort, at the edges of its tiles and of its words."""
+
+import numpy as np
+import pytest
+
+from opforge_runtime import backends
+from opforge_runtime.device import sorting
+from opforge_runtime.device.call import to_host
+
+
+@pytest.mark.parametrize("group_size", [32, 256])
+def test_it_is_stable_for_keys_of_any_length(opencl, rng, group_size):
+    kernels = {}
+    for n in (1, 255, 256, 257, 2048, 2049, 70_001):
+        for highest in (1, 255, 256, 10**6, 2**47, 2**63 - 1):
+            keys = rng.choice([0, highest, *rng.integers(highest, size=n // 3)], n)
+            array = backends.adopt(opencl.put(keys))
+            array.device.group_size, array.device.kernels = group_size, kernels
+            ordered, order = sorting.sort(array, highest)
+            np.testing.assert_array_equal(to_host(order), keys.argsort(kind="stable"))
+            np.testing.assert_array_equal(to_host(ordered), np.sort(keys))
+            rows = to_host(sorting.distinct(ordered, highest))
+            np.testing.assert_array_equal(rows, np.unique(keys[keys < highest]))

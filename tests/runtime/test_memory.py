@@ -8,7 +8,10 @@ import pytest
 
 import opforge as ops
 from opforge_runtime.core import memory
+from support.compare import check, parts
 from support.processes import script
+from support.sized import sized_call
+from support.suite import each_op
 
 SIDE = 700
 
@@ -48,6 +51,17 @@ def test_reused_memory_shows_nothing_of_the_earlier_result():
         assert not result.any()
         del result
         ops.empty_cache()
+
+
+@each_op()
+def test_every_byte_of_reused_memory_is_written(name, rng):
+    call = sized_call(name, "float32", 701, 131, rng)
+    sizes = [np.asarray(x).nbytes for x in parts(call.run())]
+    ops.empty_cache()
+    blocks = [ops.eye(size, 1, dtype="uint8") for size in sizes]
+    while blocks:
+        blocks.pop().fill(0x5A)
+    check(call)
 
 
 def test_results_are_ordinary_arrays():

@@ -9,7 +9,7 @@ import threadpoolctl
 
 import opforge as ops
 from support.compare import assert_same_bits
-from support.processes import script
+from support.processes import python, script
 from support.sized import large_call
 from support.suite import OPS
 
@@ -94,6 +94,22 @@ busy.join()
 print(codes, works())
 """
     assert script(PRELUDE + source, timeout=120) == "{0} True"
+
+
+def test_exit_while_other_threads_are_inside_kernels():
+    source = """
+running = threading.Semaphore(0)
+def spin():
+    while works():
+        running.release()
+for _ in range(3):
+    threading.Thread(target=spin, daemon=True).start()
+for _ in range(20):
+    running.acquire()
+raise SystemExit(7)
+"""
+    done = python("-c", PRELUDE + source, check=False, timeout=120)
+    assert (done.returncode, done.stderr) == (7, "")
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")

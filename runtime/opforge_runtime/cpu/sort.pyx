@@ -57,8 +57,10 @@ cdef void sort_words(
     for i in range(n):
         differences |= words[i] ^ words[0]
     cdef int bits = bit_length(differences >> low), widest = min(MOST_DIGIT_BITS, bit_length(n) + 1)
+    if not bits:
+        return
     cdef int passes = (bits + widest - 1) // widest
-    cdef int digit_bits = (bits + passes - 1) // max(passes, 1)
+    cdef int digit_bits = (bits + passes - 1) // passes
     cdef uint64_t mask = (1ULL << digit_bits) - 1
     for _ in range(passes):
         memset(places, 0, (mask + 1) * sizeof(Py_ssize_t))

@@ -68,7 +68,9 @@ cdef struct Job:
 
 
 cdef inline Py_ssize_t long_row_size(const Job* job) noexcept nogil:
-    return sizeof(LongRow) + job.additions.lanes * job.loops.total_size
+    """In whole `LongRow`s, so that each in a list is aligned."""
+    cdef Py_ssize_t head = sizeof(LongRow)
+    return head + head * divide_up(job.additions.lanes * job.loops.total_size, head)
 
 
 cdef Py_ssize_t pick(

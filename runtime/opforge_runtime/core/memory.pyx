@@ -25,6 +25,22 @@ cdef extern from *:
     """
     void advise_huge_pages "opforge_advise_huge_pages"(char* data, size_t size)
 
+# ASan sees only what malloc hands out, so it is told which part of that is in use.
+cdef extern from *:
+    """
+    #if defined(__SANITIZE_ADDRESS__)
+    #include <sanitizer/asan_interface.h>
+    #define OPFORGE_RED_ZONE 64
+    #else
+    #define ASAN_POISON_MEMORY_REGION(data, size) ((void)0)
+    #define ASAN_UNPOISON_MEMORY_REGION(data, size) ((void)0)
+    #define OPFORGE_RED_ZONE 0
+    #endif
+    """
+    const size_t RED_ZONE "OPFORGE_RED_ZONE"
+    void forbid "ASAN_POISON_MEMORY_REGION"(void* data, size_t size)
+    void allow "ASAN_UNPOISON_MEMORY_REGION"(void* data, size_t size)
+
 import_numpy()
 
 cdef enum:
@@ -34,7 +50,7 @@ cdef enum:
     HUGE = 4 << 20
     SLOTS = 256
 
-# It lies just before a block's data.
+# It lies before a block's data, and its red zone.
 cdef struct Header:
     void* allocation
     size_t capacity
@@ -55,11 +71,11 @@ cdef bint got_zeros = False
 
 
 cdef inline Header* header(void* data) noexcept:
-    return <Header*>data - 1
+    return <Header*>(<char*>data - RED_ZONE) - 1
 
 
 cdef char* fresh(size_t size, bint zeros) noexcept:
-    cdef size_t total = size + ALIGNMENT + sizeof(Header)
+    cdef size_t total = size + ALIGNMENT + RED_ZONE + sizeof(Header)
     cdef void* allocation = calloc(1, total) if zeros else malloc(total)
     if not allocation:
         if not used:
@@ -69,6 +85,9 @@ cdef char* fresh(size_t size, bint zeros) noexcept:
     cdef char* data = <char*>((<size_t>allocation + total - size) & ~<size_t>(ALIGNMENT - 1))
     if size >= HUGE:
         advise_huge_pages(<char*>allocation, total)
+    forbid(allocation, total)
+    allow(header(data), sizeof(Header))
+    allow(data, size)
     header(data)[0] = Header(allocation, size)
     return data
 
@@ -87,6 +106,7 @@ cdef char* cached(size_t size) noexcept:
     cdef int slot
     for slot in range(used - 1, -1, -1):
         if size <= slots[slot].capacity <= size + size // 4:
+            allow(slots[slot].data, size)
             return remove(slot)
     return NULL
 
@@ -119,6 +139,7 @@ cdef void give_back(void* data) noexcept:
         free(header(data).allocation)
         return
     trim(min(limit - capacity, held - 1 if used == SLOTS else held))
+    forbid(data, capacity)
     slots[used] = Slot(<char*>data, capacity)
     used += 1
     held += capacity
@@ -138,6 +159,7 @@ cdef void* hook_calloc(void* context, size_t count, size_t size) noexcept:
 cdef void* hook_realloc(void* context, void* data, size_t size) noexcept:
     cdef char* moved = obtain(size)
     if moved and data:
+        allow(data, header(data).capacity)
         memcpy(moved, data, min(size, header(data).capacity))
         give_back(data)
     return moved

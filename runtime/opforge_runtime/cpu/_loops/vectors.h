@@ -9,15 +9,21 @@ typedef uint8_t opforge_vector __attribute__((vector_size(16)));
 #include <immintrin.h>
 #define OPFORGE_ZIP(half, neon, a, b, bits, lanes) \
     (opforge_vector)_mm_unpack##half##_epi##bits((__m128i)a, (__m128i)b)
-#define opforge_stream_16(out, source) _mm_stream_si128((void*)(out), _mm_loadu_si128((const void*)(source)))
 #else
 #include <arm_neon.h>
 #define OPFORGE_ZIP(half, neon, a, b, bits, lanes) \
     (opforge_vector)vzip##neon##q_u##bits((uint##bits##x##lanes##_t)a, (uint##bits##x##lanes##_t)b)
+#endif
+
+/* The sanitizers do not see streaming stores. */
+#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#define OPFORGE_STREAMS
+#define opforge_stream_16(out, source) _mm_stream_si128((void*)(out), _mm_loadu_si128((const void*)(source)))
+#else
 #define opforge_stream_16(out, source) memcpy(out, source, 16)
 #endif
 
-#ifdef __AVX__
+#if defined(OPFORGE_STREAMS) && defined(__AVX__)
 #define opforge_stream_32(out, source) \
     _mm256_stream_si256((void*)(out), _mm256_loadu_si256((const void*)(source)))
 #else

@@ -54,8 +54,9 @@ def test_reused_memory_shows_nothing_of_the_earlier_result():
 
 
 @each_op()
-def test_every_byte_of_reused_memory_is_written(name, rng):
-    call = sized_call(name, "float32", 701, 131, rng)
+@pytest.mark.parametrize("width", [19, 131])
+def test_every_byte_of_reused_memory_is_written(name, width, rng):
+    call = sized_call(name, "float32", 90_000 // width, width, rng)
     sizes = [np.asarray(x).nbytes for x in parts(call.run())]
     ops.empty_cache()
     blocks = [ops.eye(size, 1, dtype="uint8") for size in sizes]

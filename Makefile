@@ -3,18 +3,30 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The generator runs from the sources, so that `check` sees generated/ before a build refreshes it.
 OPFORGE := PYTHONPATH=codegen:runtime $(BIN)/python -m opforge_codegen
+PARALLEL := -q -n auto --maxprocesses 8 --dist loadgroup
 SOURCES := ops.yaml setup.py $(shell find codegen runtime -type f ! -name '*.so' ! -name '*.pyc')
 
-.PHONY: example test test-project build generate check lint docs bench bench-gpu clean
+.PHONY: example test test-project test-long build generate check lint docs bench bench-gpu clean
+.PHONY: sanitize sanitize-address sanitize-thread
 
 example: build
 	$(BIN)/python examples/word_vectors.py
 
 test: build $(VENV)/has-docs
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadgroup
+	$(BIN)/python -m pytest $(PARALLEL)
 
 test-project: build
 	cd examples/activations && $(abspath $(BIN))/opforge test && $(abspath $(BIN))/pytest -q
+
+test-long: build
+	OPFORGE_TESTS_SLOW=1 $(BIN)/python -m pytest -q tests/ops/test_huge.py
+	OPFORGE_TESTS_FUZZ_CASES=1000000 OPFORGE_TESTS_LEAK_REPEATS=2500 \
+	$(BIN)/python -m pytest $(PARALLEL) tests/safety
+
+sanitize: sanitize-address sanitize-thread
+
+sanitize-address sanitize-thread: sanitize-%: build
+	$(BIN)/python tests/safety/sanitize.py $* $(PARALLEL)
 
 build: $(VENV)/built
 

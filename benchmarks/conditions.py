@@ -12,6 +12,7 @@ from threading import Barrier
 
 from . import calls, machine, ours, store
 from .authoring import authoring
+from .distributed import distributed
 from .floor import floors
 from .fused import fused
 from .isolation import fresh_process, run_alone
@@ -195,7 +196,7 @@ def growth() -> Table:
 
 PARTS: dict[str, Callable[[], Table]] = {
     part.__name__: part for part in (busy, idle, interleaved, memory, growth, floors)
-} | {part.__name__: part for part in (fused, authoring, tensors, layers)}
+} | {part.__name__: part for part in (fused, authoring, tensors, layers, distributed)}
 
 
 def run(part: str) -> Table:

@@ -179,7 +179,7 @@ def launch(engine: str) -> Table:
     return json.loads(printed.splitlines()[-1])
 
 
-def table() -> Table:
+def distributed() -> Table:
     head = ["Engine", "Call", "opforge", "Peer", "Time against the peer", "Target"]
     return [head, *(row for engine in ENGINES for row in launch(engine))]
 
@@ -191,4 +191,4 @@ if __name__ == "__main__":
         if engine.rank == 0:
             print(json.dumps(rows))
     else:
-        print(plain(table()))
+        print(plain(distributed()))

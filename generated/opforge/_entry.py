@@ -14,7 +14,7 @@ _api = _connect()
 
 from ._registry import SUITE as _SUITE
 
-_DIGEST = "969c5d031e6345bc"
+_DIGEST = "61f2c71d265556da"
 _SUITE.require_current("_entry", _DIGEST)
 
 _less_than__op = _SUITE.driver("less_than")

@@ -1317,4 +1317,4 @@ OPS = (
     ),
 )
 
-SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '969c5d031e6345bc', 'map_less_than': 'f0dbd4c32a1e776d', 'map_less_equal': '5be7097bcc82e95e', 'map_greater_than': 'cedd1877898f54b1', 'map_greater_equal': 'e9ca6f9b7295a18b', 'map_equal': '731bc9fe79f79855', 'map_not_equal': '34ef3d9a8165f29c', 'map_equal_all': '7fe25c40355f5c01', 'map_complex': '37474afb24920e7e', 'casts': 'd3daedcd1aadb710', 'sums': '224afcef63754995'})
+SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '61f2c71d265556da', 'map_less_than': 'e8ec61126b6650c3', 'map_less_equal': 'a82ebbdf640fdf86', 'map_greater_than': 'b6a4d7a05f17fbd1', 'map_greater_equal': '31c134789095411b', 'map_equal': '5174a8d8e089d8eb', 'map_not_equal': '2b37f69135d50b0a', 'map_equal_all': 'adc48676e8fbfe98', 'map_complex': 'b5c8889eb5b1f2c1', 'casts': '73c665059ad088ee', 'sums': 'd33fefaa6aa2ac2a'})

@@ -21,7 +21,7 @@ FUNCTIONS["less_than"] = less_than__function
 OPS["less_than"] = less_than__op = Op(
     SUITE,
     "less_than",
-    '(Tensor? x, Tensor? y, SymInt? axis=None, Scalar? x__number=None, Scalar? y__number=None) -> Tensor',
+    '(Tensor? x, Tensor? y, SymInt? axis=None, Scalar? x__number=None, Scalar? y__number=None) -> (Tensor)',
     FUNCTIONS,
 )
 
@@ -35,7 +35,7 @@ FUNCTIONS["less_equal"] = less_equal__function
 OPS["less_equal"] = less_equal__op = Op(
     SUITE,
     "less_equal",
-    '(Tensor? x, Tensor? y, SymInt? axis=None, Scalar? x__number=None, Scalar? y__number=None) -> Tensor',
+    '(Tensor? x, Tensor? y, SymInt? axis=None, Scalar? x__number=None, Scalar? y__number=None) -> (Tensor)',
     FUNCTIONS,
 )
 
@@ -49,7 +49,7 @@ FUNCTIONS["greater_than"] = greater_than__function
 OPS["greater_than"] = greater_than__op = Op(
     SUITE,
     "greater_than",
-    '(Tensor? x, Tensor? y, SymInt? axis=None, Scalar? x__number=None, Scalar? y__number=None) -> Tensor',
+    '(Tensor? x, Tensor? y, SymInt? axis=None, Scalar? x__number=None, Scalar? y__number=None) -> (Tensor)',
     FUNCTIONS,
 )
 
@@ -63,7 +63,7 @@ FUNCTIONS["greater_equal"] = greater_equal__function
 OPS["greater_equal"] = greater_equal__op = Op(
     SUITE,
     "greater_equal",
-    '(Tensor? x, Tensor? y, SymInt? axis=None, Scalar? x__number=None, Scalar? y__number=None) -> Tensor',
+    '(Tensor? x, Tensor? y, SymInt? axis=None, Scalar? x__number=None, Scalar? y__number=None) -> (Tensor)',
     FUNCTIONS,
 )
 
@@ -77,7 +77,7 @@ FUNCTIONS["equal"] = equal__function
 OPS["equal"] = equal__op = Op(
     SUITE,
     "equal",
-    '(Tensor? x, Tensor? y, SymInt? axis=None, Scalar? x__number=None, Scalar? y__number=None) -> Tensor',
+    '(Tensor? x, Tensor? y, SymInt? axis=None, Scalar? x__number=None, Scalar? y__number=None) -> (Tensor)',
     FUNCTIONS,
 )
 
@@ -91,7 +91,7 @@ FUNCTIONS["not_equal"] = not_equal__function
 OPS["not_equal"] = not_equal__op = Op(
     SUITE,
     "not_equal",
-    '(Tensor? x, Tensor? y, SymInt? axis=None, Scalar? x__number=None, Scalar? y__number=None) -> Tensor',
+    '(Tensor? x, Tensor? y, SymInt? axis=None, Scalar? x__number=None, Scalar? y__number=None) -> (Tensor)',
     FUNCTIONS,
 )
 
@@ -105,7 +105,7 @@ FUNCTIONS["equal_all"] = equal_all__function
 OPS["equal_all"] = equal_all__op = Op(
     SUITE,
     "equal_all",
-    '(Tensor? x, Tensor? y, Scalar? x__number=None, Scalar? y__number=None) -> Tensor',
+    '(Tensor? x, Tensor? y, Scalar? x__number=None, Scalar? y__number=None) -> (Tensor)',
     FUNCTIONS,
 )
 
@@ -119,7 +119,7 @@ FUNCTIONS["complex"] = complex__function
 OPS["complex"] = complex__op = Op(
     SUITE,
     "complex",
-    '(Tensor? real, Tensor? imag, Scalar? real__number=None, Scalar? imag__number=None) -> Tensor',
+    '(Tensor? real, Tensor? imag, Scalar? real__number=None, Scalar? imag__number=None) -> (Tensor)',
     FUNCTIONS,
     Gradient(
         ('real', 'imag'),
@@ -142,7 +142,7 @@ FUNCTIONS["complex_grad"] = complex_grad__function
 OPS["complex_grad"] = complex_grad__op = Op(
     SUITE,
     "complex_grad",
-    '(Tensor? out_grad, Tensor? real, Tensor? imag, Scalar? out_grad__number=None, Scalar? real__number=None, Scalar? imag__number=None) -> Tensor[]',
+    '(Tensor? out_grad, Tensor? real, Tensor? imag, Scalar? out_grad__number=None, Scalar? real__number=None, Scalar? imag__number=None) -> (Tensor, Tensor)',
     FUNCTIONS,
 )
 
@@ -156,7 +156,7 @@ FUNCTIONS["gather"] = gather__function
 OPS["gather"] = gather__op = Op(
     SUITE,
     "gather",
-    '(Tensor x, Tensor index, SymInt axis=0) -> Tensor',
+    '(Tensor x, Tensor index, SymInt axis=0) -> (Tensor)',
     FUNCTIONS,
     Gradient(
         ('x',),
@@ -180,7 +180,7 @@ FUNCTIONS["gather_grad"] = gather_grad__function
 OPS["gather_grad"] = gather_grad__op = Op(
     SUITE,
     "gather_grad",
-    '(Tensor out_grad, Tensor index, SymInt[] shape, SymInt axis=0) -> Tensor',
+    '(Tensor out_grad, Tensor index, SymInt[] shape, SymInt axis=0) -> (Tensor)',
     FUNCTIONS,
     Gradient(
         ('out_grad',),
@@ -203,7 +203,7 @@ FUNCTIONS["embedding"] = embedding__function
 OPS["embedding"] = embedding__op = Op(
     SUITE,
     "embedding",
-    '(Tensor ids, Tensor weight, SymInt? padding_idx=None) -> Tensor',
+    '(Tensor ids, Tensor weight, SymInt? padding_idx=None) -> (Tensor)',
     FUNCTIONS,
     Gradient(
         ('weight',),
@@ -227,7 +227,7 @@ FUNCTIONS["embedding_grad"] = embedding_grad__function
 OPS["embedding_grad"] = embedding_grad__op = Op(
     SUITE,
     "embedding_grad",
-    '(Tensor out_grad, Tensor ids, SymInt num_embeddings, SymInt? padding_idx=None) -> Tensor',
+    '(Tensor out_grad, Tensor ids, SymInt num_embeddings, SymInt? padding_idx=None) -> (Tensor)',
     FUNCTIONS,
     Gradient(
         ('out_grad',),
@@ -264,7 +264,7 @@ FUNCTIONS["c_embedding"] = c_embedding__function
 OPS["c_embedding"] = c_embedding__op = Op(
     SUITE,
     "c_embedding",
-    '(Tensor ids, Tensor weight, SymInt start_index=0, SymInt? vocab_size=None) -> Tensor',
+    '(Tensor ids, Tensor weight, SymInt start_index=0, SymInt? vocab_size=None) -> (Tensor)',
     FUNCTIONS,
     Gradient(
         ('weight',),
@@ -288,7 +288,7 @@ FUNCTIONS["c_embedding_grad"] = c_embedding_grad__function
 OPS["c_embedding_grad"] = c_embedding_grad__op = Op(
     SUITE,
     "c_embedding_grad",
-    '(Tensor out_grad, Tensor ids, SymInt num_rows, SymInt start_index=0) -> Tensor',
+    '(Tensor out_grad, Tensor ids, SymInt num_rows, SymInt start_index=0) -> (Tensor)',
     FUNCTIONS,
     Gradient(
         ('out_grad',),
@@ -311,7 +311,7 @@ FUNCTIONS["embedding_bag"] = embedding_bag__function
 OPS["embedding_bag"] = embedding_bag__op = Op(
     SUITE,
     "embedding_bag",
-    "(Tensor ids, Tensor weight, Tensor? offsets=None, str mode='sum', Tensor? per_sample_weights=None, SymInt? padding_idx=None) -> Tensor",
+    "(Tensor ids, Tensor weight, Tensor? offsets=None, str mode='sum', Tensor? per_sample_weights=None, SymInt? padding_idx=None) -> (Tensor)",
     FUNCTIONS,
     Gradient(
         ('weight',),
@@ -338,7 +338,7 @@ FUNCTIONS["embedding_bag_grad"] = embedding_bag_grad__function
 OPS["embedding_bag_grad"] = embedding_bag_grad__op = Op(
     SUITE,
     "embedding_bag_grad",
-    "(Tensor out_grad, Tensor ids, SymInt num_embeddings, Tensor? offsets=None, str mode='sum', Tensor? per_sample_weights=None, SymInt? padding_idx=None) -> Tensor",
+    "(Tensor out_grad, Tensor ids, SymInt num_embeddings, Tensor? offsets=None, str mode='sum', Tensor? per_sample_weights=None, SymInt? padding_idx=None) -> (Tensor)",
     FUNCTIONS,
     Gradient(
         ('out_grad',),
@@ -364,7 +364,7 @@ FUNCTIONS["diag"] = diag__function
 OPS["diag"] = diag__op = Op(
     SUITE,
     "diag",
-    '(Tensor x, SymInt offset=0, Scalar padding_value=0) -> Tensor',
+    '(Tensor x, SymInt offset=0, Scalar padding_value=0) -> (Tensor)',
     FUNCTIONS,
     Gradient(
         ('x',),
@@ -387,7 +387,7 @@ FUNCTIONS["diag_grad"] = diag_grad__function
 OPS["diag_grad"] = diag_grad__op = Op(
     SUITE,
     "diag_grad",
-    '(Tensor out_grad, SymInt[] shape, SymInt offset=0) -> Tensor',
+    '(Tensor out_grad, SymInt[] shape, SymInt offset=0) -> (Tensor)',
     FUNCTIONS,
     Gradient(
         ('out_grad',),
@@ -409,7 +409,7 @@ FUNCTIONS["eye"] = eye__function
 OPS["eye"] = eye__op = Op(
     SUITE,
     "eye",
-    "(SymInt num_rows, SymInt? num_columns=None, SymInt offset=0, str dtype='float32', Tensor? like=None) -> Tensor",
+    "(SymInt num_rows, SymInt? num_columns=None, SymInt offset=0, str dtype='float32', Tensor? like=None) -> (Tensor)",
     FUNCTIONS,
 )
 
@@ -423,7 +423,7 @@ FUNCTIONS["flatten"] = flatten__function
 OPS["flatten"] = flatten__op = Op(
     SUITE,
     "flatten",
-    '(Tensor(a) x, SymInt start_axis=0, SymInt stop_axis=-1) -> Tensor(a)',
+    '(Tensor(a) x, SymInt start_axis=0, SymInt stop_axis=-1) -> (Tensor(a))',
     FUNCTIONS,
 )
 
@@ -437,7 +437,7 @@ FUNCTIONS["flatten2"] = flatten2__function
 OPS["flatten2"] = flatten2__op = Op(
     SUITE,
     "flatten2",
-    '(Tensor(a) x, SymInt axis=1) -> Tensor(a)',
+    '(Tensor(a) x, SymInt axis=1) -> (Tensor(a))',
     FUNCTIONS,
 )
 
@@ -451,7 +451,7 @@ FUNCTIONS["flatten_grad"] = flatten_grad__function
 OPS["flatten_grad"] = flatten_grad__op = Op(
     SUITE,
     "flatten_grad",
-    '(Tensor(a) out_grad, SymInt[] shape) -> Tensor(a)',
+    '(Tensor(a) out_grad, SymInt[] shape) -> (Tensor(a))',
     FUNCTIONS,
 )
 
@@ -465,7 +465,7 @@ FUNCTIONS["stack"] = stack__function
 OPS["stack"] = stack__op = Op(
     SUITE,
     "stack",
-    '(Tensor[] xs, SymInt axis=0) -> Tensor',
+    '(Tensor[] xs, SymInt axis=0) -> (Tensor)',
     FUNCTIONS,
     Gradient(
         ('xs',),

@@ -23,8 +23,8 @@ def _coalesced(rows: torch.Tensor, values: torch.Tensor, height: int) -> torch.T
 def _bag_of_each(ids: torch.Tensor, offsets: torch.Tensor | None) -> torch.Tensor:
     if offsets is None:
         return torch.arange(len(ids), device=ids.device)[:, None].expand(ids.shape)
-    positions = torch.arange(len(ids), device=ids.device, dtype=offsets.dtype)
-    return torch.searchsorted(offsets.contiguous(), positions, right=True) - 1
+    positions = torch.arange(len(ids), device=ids.device)
+    return torch.searchsorted(offsets.long().contiguous(), positions, right=True) - 1
 
 
 class Lookup(torch.autograd.Function):

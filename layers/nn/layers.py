@@ -1,5 +1,6 @@
 """The layers. They inherit all but `forward` from PyTorch's own."""
 
+import copy
 import functools
 from typing import Any
 
@@ -17,8 +18,30 @@ def _refuse_unsupported(layer: Any) -> None:
             raise NotImplementedError(f"opforge.nn.{name} does not support {option}={value!r}")
 
 
+def _leaves_to_pytorch(layer: Any, input: Any) -> bool:
+    """An exported or traced graph would lose our backward pass, and transforms need rules."""
+    if torch.compiler.is_compiling():
+        return bool(layer.sparse or torch.compiler.is_exporting())
+    return bool(
+        type(input) is not torch.Tensor
+        or input.is_nested
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+    )
+
+
+def _as_pytorchs(layer: Any) -> Any:
+    """TorchScript gets PyTorch's own layer, with the same parameters."""
+    twin = copy.copy(layer)
+    twin.__class__ = next(cls for cls in type(layer).__mro__ if cls.__module__.startswith("torch."))
+    return twin
+
+
 class Embedding(torch.nn.Embedding):
     """As in PyTorch, the padding row is read as it is stored, and gets no gradient."""
+
+    __prepare_scriptable__ = _as_pytorchs
 
     @functools.wraps(torch.nn.Embedding.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -27,11 +50,15 @@ class Embedding(torch.nn.Embedding):
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         _refuse_unsupported(self)
+        if _leaves_to_pytorch(self, input):
+            return super().forward(input)
         return Lookup.apply(input, self.weight, self.padding_idx, self.sparse)
 
 
 class EmbeddingBag(torch.nn.EmbeddingBag):
     """Its modes are "sum" and "mean"."""
+
+    __prepare_scriptable__ = _as_pytorchs
 
     @functools.wraps(torch.nn.EmbeddingBag.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -45,6 +72,8 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
         _refuse_unsupported(self)
+        if _leaves_to_pytorch(self, input):
+            return super().forward(input, offsets, per_sample_weights)
         drops_last = self.include_last_offset and offsets is not None
         options = self.mode, self.padding_idx, self.sparse
         sums = BagSums.apply(input, self.weight, offsets, per_sample_weights, *options)

@@ -81,3 +81,13 @@ cdef inline c.uint64_t power(c.uint64_t base, c.uint64_t exponent) noexcept nogi
         result *= base if exponent & 1 else 1
         base, exponent = base * base, exponent >> 1
     return result
+
+
+cdef inline c.int64_t modulo(c.int64_t a, c.int64_t b) noexcept nogil:
+    """Python's `a % b` for a project's own template, and 0 for a `b` of 0."""
+    cdef c.int64_t rest = 0 if b == 0 or b == -1 else a % b
+    return rest + b if rest and (rest ^ b) < 0 else rest
+
+
+cdef inline c.int64_t floor_divide(c.int64_t a, c.int64_t b) noexcept nogil:
+    return a * b if b == 0 or b == -1 else a // b - (a % b != 0 and (a ^ b) < 0)

@@ -17,7 +17,7 @@ def may_share(a: NDArray[Any], b: NDArray[Any]) -> bool:
 def overlaps_itself(array: NDArray[Any]) -> bool:
     """Two elements that meet differ first on some axis, and still meet when moved to its start."""
     array = np.asarray(array)
-    while array.ndim:
+    while array.ndim and array.size:
         if np.shares_memory(array[:1], array[1:]):
             return True
         array = array[0, ...]

@@ -1,6 +1,7 @@
 """What ops and inference return, besides arrays."""
 
 import operator
+import sys
 from collections.abc import Iterable
 from importlib import import_module
 from typing import Any, NamedTuple, SupportsIndex
@@ -21,12 +22,17 @@ class SparseRows(NamedTuple):
     height: int
 
     def to_dense(self) -> Any:
+        torch = sys.modules.get("torch")
+        if torch and torch.is_tensor(self.values) and self.values.is_floating_point():
+            # Autograd and the compiler can follow this.
+            zeros = self.values.new_zeros(self.height, *self.values.shape[1:])
+            return zeros.index_copy_(0, self.rows, self.values)
         if library := import_module("opforge_runtime.foreign.libraries").library_of(self.values):
             if library.tracks(self.values):
                 raise TypeError("to_dense: values expects a gradient, which would be dropped")
             rows, values = library.borrow(self.rows), library.borrow(self.values)
             if values is not None:
-                return library.wrap(SparseRows(rows, values, self.height).to_dense())
+                return library.wrap(SparseRows(rows, values, self.height).to_dense(), self.values)
         if not isinstance(self.values, np.ndarray):
             return import_module("opforge_runtime.device.families.indexed").to_dense(*self)
         dense = np.zeros((self.height, *self.values.shape[1:]), self.values.dtype)

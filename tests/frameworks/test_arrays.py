@@ -42,6 +42,29 @@ def test_numpy_arrays_and_scalars_mix_in(library):
         ops.embedding(library.put(np.array([2])), table)
 
 
+def test_arrays_inside_lists(library):
+    x = library.put(np.array([3], "bfloat16"))
+    got = library.get(ops.gather([[x], [x]], 1))
+    assert (got.tolist(), got.dtype) == ([[3]], "bfloat16")
+    endless = [x]
+    endless += [endless, endless]
+    with pytest.raises(ValueError, match="gather: x nests too deeply"):
+        ops.gather(endless, 0)
+
+
+def test_jax_results_stay_on_their_device(jax):
+    printed = script(
+        """
+        import jax, opforge as ops
+        x = jax.device_put(jax.numpy.ones(2), jax.devices()[1])
+        free = ops.gather(jax.numpy.ones(2), [0])
+        print(ops.gather(x, [0]).device.id, (free + x).device.id)
+        """,
+        JAX_NUM_CPU_DEVICES=2,
+    )
+    assert printed == "1 1"
+
+
 def test_nothing_is_copied(library):
     from opforge_runtime.foreign.libraries import library_of
 
@@ -85,6 +108,7 @@ def test_lazy_conjugates_negations_and_zeros(torch):
     assert ops.stack([z.conj()]).tolist() == [[[1 - 2j]]]
     assert ops.gather(z.conj().imag, [0]).tolist() == [[-2]]
     assert ops.flatten(z.conj()).tolist() == [1 - 2j]
+    assert ops.flatten(z.repeat(2, 3)[:, :2].conj()).tolist() == [1 - 2j] * 4
     assert ops.equal_all(z.conj(), np.complex64([[1 - 2j]]))
     assert ops.gather(torch.ones(1), torch._neg_view(torch.tensor([1]))).tolist() == [1]
     assert ops.gather(torch._efficientzerotensor(3), [2]).tolist() == [0]

@@ -94,3 +94,27 @@ def test_sparse_optimisers_take_the_same_steps(torch):
             layer(torch.tensor(ids)).square().sum().backward()
             optimiser.step()
     torch.testing.assert_close(*(layer.weight for layer in layers))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["Embedding", "EmbeddingBag"])
+def test_exported_and_traced_layers_keep_their_gradient(torch, kind):
+    ours, theirs = twins(torch, kind, padding_idx=0)
+    ids, model = torch.tensor([[0, 7, 7], [3, 1, 8]]), torch.nn.Sequential(ours)
+    (want,) = torch.autograd.grad(theirs(ids).sum(), theirs.weight)
+    for module in (
+        *(torch.export.export(model, (ids,), strict=strict).module() for strict in (False, True)),
+        torch.jit.trace(model, ids),
+        torch.fx.symbolic_trace(model) if kind == "Embedding" else model,
+        torch.jit.script(copy.deepcopy(model)),
+    ):
+        (got,) = torch.autograd.grad(module(ids).sum(), [*module.parameters()])
+        torch.testing.assert_close(got, want)
+    torch.testing.assert_close(torch.vmap(ours)(ids[None])[0], theirs(ids))
+
+
+def test_factors_get_their_own_bags_gradient_with_narrow_offsets(torch):
+    factors = torch.ones(300, requires_grad=True)
+    layer = ops.nn.EmbeddingBag.from_pretrained(torch.ones(1, 1), mode="sum")
+    layer(torch.zeros(300).long(), torch.tensor([0, 200]).byte(), factors)[1].sum().backward()
+    assert factors.grad.tolist() == [0] * 200 + [1] * 100

@@ -7,7 +7,7 @@ import opforge as ops
 from support import frameworks
 from support.builders import samples
 from support.call import Call
-from support.compare import assert_matches
+from support.compare import assert_matches, outcome
 from support.processes import script
 from support.suite import COMPARISONS, OPS, VIEWS, dtypes_of, each_op
 
@@ -109,11 +109,60 @@ def test_a_gradient_is_never_dropped(torch):
     for source, out in ((x, torch.ones(1, 2)), (x.detach(), x[:1])):
         with pytest.raises(TypeError, match="which out= would drop"):
             ops.gather(source, [0], out=out)
+    with pytest.raises(TypeError, match="gather: x expects a gradient"):
+        ops.gather([[x[0, 0]]], [0])
+    with pytest.raises(TypeError, match="diag: padding_value expects a gradient"):
+        ops.diag(x[0], 0, x[0, 0])
     with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
         torch.func.jvp(lambda x: ops.gather(x, [0]), (x.detach(),), (x.detach(),))
     forward = torch.autograd.forward_ad
     with forward.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
         ops.gather(forward.make_dual(torch.ones(1), torch.ones(1)), [0])
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        *([1.5, None], ["a", "b"], np.ones(2, "float8_e5m2"), np.ma.ones(2), [[1], [2, 3]]),
+        *(np.ones(3), np.ones(2, ">f4"), np.ones(4)[::-2], [True, False], np.float32(1)),
+    ],
+    ids=repr,
+)
+def test_a_gradient_changes_no_result_and_no_error(torch, other):
+    for call in (
+        lambda op, x: op.stack([x, other]),
+        lambda op, x: op.gather(x, other),
+        lambda op, x: op.gather(x, [0], other),
+        lambda op, x: op.diag(x, np.int8(1), other),
+        lambda op, x: op.gather_grad(x, [0, 1], np.array(3), True if np.isscalar(other) else 0),
+        lambda op, x: op.gather_grad(x, [0, 1], other),
+    ):
+        want = outcome(lambda: call(ops, np.ones(2)))  # noqa: B023
+        for op in (ops, ops.torch):
+            x = torch.ones(2, dtype=torch.float64, requires_grad=True)
+            got = outcome(lambda: call(op, x))  # noqa: B023
+            if isinstance(want, Exception):
+                assert (type(got), str(got)) == (type(want), str(want))
+            else:
+                assert got.tolist() == want.tolist()
+
+
+def test_a_numpy_array_may_change_before_the_backward_pass(torch):
+    ids, table = np.array([0]), torch.ones(2, 1, requires_grad=True)
+    loss = ops.embedding(ids, table).sum() + (ops.eye(2, 1, like=table) * table).sum()
+    ids[0] = 1
+    loss.backward()
+    assert table.grad.tolist() == [[2], [0]]
+
+
+def test_scalars_that_change_between_compiled_calls(torch):
+    def function(x, number):
+        rows = ops.embedding_sparse_grad(ops.diag(x, 0, number), [1, 1, 0], 2).to_dense()
+        return ops.less_than(x, number), ops.less_than(x, len(x)), ops.gather(x, []), rows
+
+    compiled, x = torch.compile(function, fullgraph=True, backend="aot_eager"), torch.arange(3.0)
+    for number in (1.0, 2.0, 0.5, 1, 2, 3):
+        torch.testing.assert_close(compiled(x, number), function(x, number))
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -48,6 +48,8 @@ GROUPS = {
         ],
         "T",
     ),
+    "whole": (["float16", "float32", "float64"], ["int(x)", "int(y * 2 ** -1)"], "int64"),
+    "many": (["float32"], ["exp2(x) + " + " + ".join(f"exp({k} * y)" for k in range(20))], "T"),
     "halves": (["float16", "bfloat16"], ["exp(x) * y + tanh(x)", "y if x > inf else nan"], "T"),
 }
 NUMPY = {
@@ -193,6 +195,17 @@ def test_constant_conditions(maths, backend):
     x, y = np.int16([5, 7]), np.int16([6, 0])
     got = [values.tolist() for _, values in results(maths, backend, "constants", x, y)]
     assert got == [[3, 3], [6, 0], [5, 7], [1, 1]]
+
+
+def test_floats_become_integers(maths, backend):
+    for dtype in GROUPS["whole"][0]:
+        x, y = np.array([[-1.5, 2.9, np.nan, np.inf, -np.inf], [5, -5, 0, 1, 2]], dtype)
+        got = [values.tolist() for _, values in results(maths, backend, "whole", x, y)]
+        assert got == [[-1, 2, 0, 2**63 - 1, -(2**63)], [2, -2, 0, 0, 1]]
+
+
+def test_many_calls_of_functions_with_like_names(maths):
+    assert maths.many(np.float32(3), 0.0)[0] == 28
 
 
 def test_halves_compute_in_float32(maths, backend):

@@ -23,7 +23,7 @@ ops:
     reference: numpy_twins:matvec
   outer:
     signature: "(u: T, v: T, *, scale: float = 1.0) -> T"
-    dtypes: {T: [float64]}
+    dtypes: {T: [floating]}
     template: outer.j2
     shapes: (m), (n) -> (m, n)
   histogram:
@@ -47,7 +47,7 @@ for i in range(m):
 {% endif %}
 """,
     "outer.j2": "cdef Py_ssize_t i\nfor i in range(m * n):\n"
-    "    out[i] = scale * u[i // n] * v[i % n]",
+    "    out[i] = scale * u[floor_divide(i - n * m, n) + m] * v[modulo(i - n, n)]",
     # As Windows saves it, and with tabs.
     "more/histogram.j2": "\ufeffcdef Py_ssize_t i\r\nfor i in range(n):\r\n"
     "\tif not 0 <= values[i] < bins:\r\n\t\treturn False\r\n\tout0[values[i]] += 1\r\n"
@@ -169,6 +169,9 @@ def test_an_edit_of_an_included_file_makes_the_output_stale(tmp_path):
         ("ops.yaml", "outer(grad, v,", "outer(grad,", "needs the argument 'v'"),
         ("ops.yaml", "outer(grad, v,", "outer(grad, v.T,", "an argument is a name"),
         ("ops.yaml", "outer(grad, v, scale=scale)", "grad * v", "a gradient is a call of an op"),
+        ("ops.yaml", "scale=scale", "scale=v", "outer takes float for 'scale'"),
+        ("ops.yaml", "{T: [floating]}", "{T: [float64]}", "cannot return float16, bfloat16"),
+        ("norm.j2", FILES["norm.j2"], " ", "the template is empty for complex64"),
         ("matvec.j2", "{% endif %}", "", "matvec.j2:6: Unexpected end of template"),
         ("matvec.j2", "scale", "{{ T.epx }}", "matvec.j2:6: 'this dtype' has no attribute 'epx'"),
         ("matvec.j2", "scale", "{{ 1 // 0 }}", "matvec.j2:6: ZeroDivisionError"),

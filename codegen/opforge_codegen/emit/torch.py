@@ -17,7 +17,7 @@ _TYPES = {
     Form.SHAPE: "SymInt[]",
     Form.CHOICE: "str",
 }
-_RESULTS = {Packing.ARRAY: "Tensor", Packing.SPARSE: "(Tensor, Tensor)"}
+_RESULTS = {Packing.MANY: "Tensor[]", Packing.SPARSE: "(Tensor, Tensor)"}
 
 
 @dataclass(frozen=True)
@@ -46,5 +46,5 @@ def _schema(op: Op) -> str:
 
     items = [declared(*each) for each in enumerate(parameters)]
     items += [f"Scalar? {p.name}__number=None" for p in op.signature.typed if takes_numbers]
-    result = "Tensor(a)" if views else _RESULTS.get(op.signature.packing, "Tensor[]")
-    return f"({', '.join(items)}) -> {result}"
+    fixed = f"({', '.join(['Tensor(a)' if views else 'Tensor'] * len(op.signature.results))})"
+    return f"({', '.join(items)}) -> {_RESULTS.get(op.signature.packing, fixed)}"

@@ -94,7 +94,7 @@ class _Lister:
         """The pass that computes the arguments of some calls."""
         steps, values = self.namer.name([arg for node in nodes for arg in node.args], self.calls)
         for node in nodes:
-            name = f"{node.op}{len(self.calls)}"
+            name = f"{node.op}__{len(self.calls)}"
             blocks = (f"{name}__block", f"{name}__second")[: len(node.args)]
             self.calls[node] = Call(library.Binding(node.op, node.dtype), blocks)
         made = tuple(self.calls[node] for node in nodes)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial, reduce
 
 from opforge_codegen import dtypes
-from opforge_codegen.dtypes import BOOL, COMPLEX128, FLOAT64, DType
+from opforge_codegen.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, DType
 from opforge_codegen.language import complexes, library, reals, rewrites
 from opforge_codegen.language.ir import apply, const
 from opforge_codegen.language.operations import (
@@ -42,9 +42,11 @@ def _promoted(what: str, a: Value, b: Value, *refused: str) -> DType:
 
 
 def _folded(op: str, a: Value, b: Value) -> Value | None:
-    """What Python makes of two integer literals, if it is a number of a sensible size."""
+    """What Python makes of two integer literals, unless it raises."""
     x, y = literal_of(a), literal_of(b)
-    if isinstance(x, int) and isinstance(y, int) and (op not in ("lshift", "pow") or y < 128):
+    if isinstance(x, int) and isinstance(y, int):
+        # That much is too large already, unless it is 0 or 1.
+        y = min(y, 128 + y % 2) if op in ("lshift", "pow") else y
         with suppress(ArithmeticError, ValueError):
             return literal(getattr(operator, op)(x, y))
     return None
@@ -79,6 +81,10 @@ def power(a: Value, b: Value) -> Value:
     base = Value(dtype, convert(a, dtype).parts, a.weak and b.weak)
     if exponent is not None and exponent < 0 and dtype.is_integer:
         raise TypingError("an integer has no negative powers; make one side a float")
+    if a.weak and b.weak and dtype.is_integer and exponent is None:
+        raise TypingError(
+            "in Python this may be a fraction or huge; make one side a float, as in 2.0"
+        )
     if exponent == 0.5:
         return _math("sqrt", base)
     if exponent is not None and exponent % 1 == 0:
@@ -128,6 +134,11 @@ def _abs(a: Value) -> Value:
     return _rewritten(abs, dtype, a) if dtype.is_inexact else a
 
 
+def _int(a: Value) -> Value:
+    dtype = numeric(a.dtype, "int()", "complex")
+    return _rewritten(reals.truncate, dtype, a) if dtype.is_inexact else convert(a, INT64)
+
+
 def _sign(a: Value) -> Value:
     return _rewritten(reals.sign, numeric(a.dtype, "sign", "bool", "complex"), a)
 
@@ -173,6 +184,7 @@ FUNCTIONS: dict[str, tuple[int, Callable[..., Value]]] = {
     "abs": (1, _abs),
     "complex": (2, _complex),
     "conj": (1, _conj),
+    "int": (1, _int),
     "isfinite": (1, partial(_classify, True)),
     "isinf": (1, partial(_classify, False)),
     "isnan": (1, lambda a: real(rewrites.isnan(a))),

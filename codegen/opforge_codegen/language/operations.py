@@ -18,7 +18,7 @@ def literal(number: complex) -> Value:
         return real(const(int(number), BOOL), weak=True)
     if isinstance(number, int):
         if not INT64.values.start <= number < UINT64.values.stop:
-            raise TypingError("this integer does not fit 64 bits")
+            raise TypingError("this integer does not fit 64 bits; write a float")
         return real(const(number, INT64 if number in INT64.values else UINT64), weak=True)
     if isinstance(number, float):
         return real(const(number, FLOAT64), weak=True)

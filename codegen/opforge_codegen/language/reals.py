@@ -1,6 +1,6 @@
 """NumPy's operations on real numbers, where C's differ, trap or are missing."""
 
-from opforge_codegen.dtypes import UINT64, of_size
+from opforge_codegen.dtypes import INT64, UINT64, of_size
 from opforge_codegen.language.rewrites import cast
 from opforge_codegen.language.terms import Term, where
 
@@ -51,6 +51,15 @@ def integer_power(base: Term, exponent: Term) -> Term:
     if base.dtype.kind != "signed":
         return result
     return where((exponent < 0) & ~base.equals(1) & ~base.equals(-1), 0, result)
+
+
+def truncate(a: Term) -> Term:
+    """The int64 towards zero. It saturates, and a NaN gives 0."""
+    low, high = INT64.values[0], INT64.values[-1]
+    whole = Term(cast(where(abs(a) < -low, a, 0).node, INT64))
+    return where(
+        abs(a) < -low, whole, where(a > 0, whole.like(high), where(a < 0, whole.like(low), 0))
+    )
 
 
 def sign(a: Term) -> Term:

@@ -4,12 +4,20 @@ import ast
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from opforge_codegen.dtypes import DType
 from opforge_codegen.language.snippet import Snippet, SnippetError
-from opforge_codegen.model import Form, Gradient, Op, Packing, Parameter, Source
+from opforge_codegen.model import Element, Form, Gradient, Op, Packing, Parameter, Source
 from opforge_codegen.spec.context import OpContext
 from opforge_codegen.spec.problems import unknown
 
 _ARRAYS = (Form.ARRAY, Form.ARRAYS)
+#: The other forms of parameter that take an argument of each form.
+_ALSO = {
+    Form.ARRAY: (Form.ARRAYS, Form.LIKE),
+    Form.BOOL: (Form.SCALAR, Form.ARRAY),
+    Form.INT: (Form.FLOAT, Form.SCALAR, Form.SHAPE, Form.ARRAY),
+    Form.FLOAT: (Form.SCALAR, Form.ARRAY),
+}
 
 
 def link(context: OpContext, op: Op, ops: Mapping[str, Op]) -> Op:
@@ -62,7 +70,40 @@ def _call(snippet: Snippet, op: Op, of: Parameter, ops: Mapping[str, Op]) -> Gra
     ]:
         raise snippet.error(call, f"{name} needs the argument {missing[0]!r}")
     arguments = {key: _argument(snippet, op, node) for key, node in nodes.items()}
+    for key, argument in arguments.items():
+        if not _suits(op, argument, parameters[key]):
+            raise snippet.error(
+                nodes[key], f"{name} takes {parameters[key].annotation} for {key!r}"
+            )
+    offered = _dtypes(ops[name], signature.results[0])
+    if lacking := [x.name for x in _dtypes(op, of.element) if x.is_inexact and x not in offered]:
+        raise snippet.error(
+            function, f"{name} cannot return {', '.join(lacking)}, as {of.name!r} may be"
+        )
     return Gradient((of.name,), name, arguments)
+
+
+def _dtypes(op: Op, element: Element | None) -> list[DType]:
+    assert element is not None
+    return [
+        x for dtype in element.fixed or op.variables[element.name] if (x := element.given(dtype))
+    ]
+
+
+def _suits(op: Op, argument: object, parameter: Parameter) -> bool:
+    if argument is None:
+        return parameter.optional
+    if isinstance(argument, str):
+        return argument in parameter.choices or parameter.form is Form.DTYPE
+    if not isinstance(argument, Source):
+        form = Form(type(argument).__name__)
+    elif argument.shape:
+        form = Form.SHAPE if argument.axis is None else Form.INT
+    elif argument.name == "grad":
+        form = Form.ARRAYS if op.signature.packing is Packing.MANY else Form.ARRAY
+    else:
+        form = next(p.form for p in op.signature.parameters if p.name == argument.name)
+    return parameter.form in (form, *_ALSO.get(form, ()))
 
 
 def _argument(snippet: Snippet, op: Op, node: ast.expr) -> object:

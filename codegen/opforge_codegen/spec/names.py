@@ -21,7 +21,7 @@ SUITE_EXPORTS = ("infer", "registry", "supports")
 
 _STATEMENTS = ("DEF", "ELIF", "ELSE", "IF", "cdef", "cimport", "cpdef", "ctypedef", "include")
 #: What no variable in Cython may be called.
-CYTHON_WORDS = (*_STATEMENTS, "NULL", "sizeof")
+CYTHON_WORDS = (*_STATEMENTS, "NULL", "complex", "range", "sizeof")
 
 _TAKEN_PACKAGES = sys.stdlib_module_names | {
     *_STATEMENTS,

@@ -10,7 +10,7 @@ from pathlib import Path
 import jinja2
 import jinja2.sandbox
 
-from opforge_codegen.dtypes import DType
+from opforge_codegen.dtypes import TABLE, DType
 from opforge_codegen.language import ir, library
 from opforge_codegen.language.operations import TypingError
 from opforge_codegen.model import Core, Form, Kernel, Op, Packing
@@ -140,7 +140,8 @@ def _check_names(context: OpContext, op: Op) -> None:
     """Arguments and sizes are the kernel's variables, under their own names."""
     parameters = [p.name for p in op.signature.parameters]
     integers = [p.name for p in op.attributes if p.form is Form.INT]
-    taken = {*names.CYTHON_WORDS, *op.result_names}
+    types = (f"{dtype}_{suffix}" for dtype in TABLE for suffix in ("t", "in", "out"))
+    taken = {*names.CYTHON_WORDS, *op.result_names, *types}
     for name in taken.intersection(parameters):
         context.at_parameter(name, f"a template cannot have a variable named {name!r}")
     for size in {x for core in op.cores for x in core if isinstance(x, str)} - {*integers}:
@@ -169,4 +170,6 @@ def _kernels(op: Op, loader: _Loader, path: str) -> Iterator[Kernel]:
             results=(),
         )
         code = template.render({variable: Type(dtype) for variable, dtype in binding.items()})
+        if not code.strip():
+            raise jinja2.TemplateError(f"the template is empty for {choice[0]}")
         yield Kernel(choice, loop, code=code.expandtabs(4).strip("\n"))

@@ -7,6 +7,7 @@ import numpy as np
 
 from opforge_codegen.dtypes import DType
 from opforge_codegen.model import Element, Form, Op
+from opforge_codegen.spec.elementwise import dtype_of as declared_dtype
 from opforge_codegen.testing.estimate import Estimate
 from opforge_codegen.testing.families import Arguments, defaults
 from opforge_codegen.testing.interpreter import Interpreter
@@ -23,9 +24,7 @@ _REQUIRED = {Form.FLOAT: 0.75, Form.INT: 2, Form.BOOL: False}
 
 
 def dtype_of(element: Element, binding: Binding, variable: str | None = None) -> np.dtype[Any]:
-    fixed = element.fixed and variable is None
-    dtype = element.fixed[0] if fixed else element.given(binding[variable or element.name])
-    return np.dtype(str(dtype))
+    return np.dtype(declared_dtype(element, binding, variable).name)
 
 
 def input_dtypes(op: Op, binding: Binding) -> dict[str, np.dtype[Any]]:

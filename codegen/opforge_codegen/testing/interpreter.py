@@ -8,6 +8,7 @@ bodies, and far where terms cancel or a branch is close.
 import ast
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from enum import IntEnum
 from functools import reduce
 from typing import Any, NamedTuple
@@ -66,6 +67,13 @@ def _complex(real: Array, imag: Array) -> Array:
     return result
 
 
+def _int(x: Array) -> Array:
+    if x.dtype.kind != "f":
+        return x.astype(np.int64)
+    beyond = np.where(x > 0, np.iinfo(np.int64).max, np.iinfo(np.int64).min)
+    return np.where(abs(x) >= 2.0**63, beyond, np.nan_to_num(x).astype(np.int64))
+
+
 def _each(function: Callable[[float], float]) -> Callable[[Array], Array]:
     return lambda x: np.vectorize(function, [float])(x).astype(x.dtype)
 
@@ -90,6 +98,7 @@ FUNCTIONS = {
     "copysign": Operation(np.copysign, floats=True),
     "abs": Operation(np.abs, rounds=True),
     "conj": Operation(lambda x: x.conj()),
+    "int": Operation(_int),
     "min": Operation(np.minimum),
     "max": Operation(np.maximum),
     **{
@@ -189,6 +198,15 @@ class Interpreter:
         return self._value(node).data.astype(bool)
 
     def _binary(self, op: ast.operator, a: Value, b: Value) -> Value:
+        if a.origin is b.origin is Origin.LITERAL and {a.data.dtype.kind, b.data.dtype.kind} <= {
+            *"iu"
+        }:
+            # Integer literals are Python's own.
+            with suppress(ArithmeticError, ValueError):
+                exact = _OPERATORS[type(op)].function if not isinstance(op, ast.Pow) else np.power
+                return Value(
+                    np.asarray(exact(a.data.item(), b.data.item(), dtype=object)), a.origin
+                )
         scalar_bools = _common(a, b).kind == "b" and max(a.origin, b.origin) is not Origin.ARRAY
         if scalar_bools and not isinstance(op, ast.BitAnd | ast.BitOr | ast.BitXor):
             # They count as integers, as in Python.

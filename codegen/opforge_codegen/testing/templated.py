@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opforge_codegen.model import Gradient, Op, Source
+from opforge_codegen.model import Gradient, Op, Packing, Source
 from opforge_codegen.testing import elementwise, families, references
 from opforge_codegen.testing.families import Arguments
 from opforge_codegen.testing.picker import Array, Picker
@@ -69,7 +69,7 @@ def _check(op: Op, pick: Picker, package: Any, gradient: Gradient, given: Argume
     def result(shift: Array | float) -> Array:
         moved = np.asarray(x) + shift
         values = references.call(op, kernel, given | {name: [*moved] if type(x) is list else moved})
-        return np.array(values if op.signature.packing.name == "MANY" else values[0])
+        return np.array(values if op.signature.packing is Packing.MANY else values[0])
 
     direction, grad = pick.rng.normal(size=np.shape(x)), pick.rng.normal(size=result(0).shape)
     supplied = given | {"grad": np.asarray(grad)}

@@ -2799,7 +2799,7 @@ cdef bint cast__wide_integer__complex128(
     return True
 
 
-DIGEST = "d3daedcd1aadb710"
+DIGEST = "73c665059ad088ee"
 LOOPS = {
     "cast__bool__int8": <size_t>cast__bool__int8,
     "cast__bool__int16": <size_t>cast__bool__int16,

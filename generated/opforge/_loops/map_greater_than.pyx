@@ -796,7 +796,7 @@ cdef bint greater_than__wide_integer(
     return True
 
 
-DIGEST = "cedd1877898f54b1"
+DIGEST = "b6a4d7a05f17fbd1"
 LOOPS = {
     "greater_than__bool": <size_t>greater_than__bool,
     "greater_than__int8": <size_t>greater_than__int8,

@@ -796,7 +796,7 @@ cdef bint less_equal__wide_integer(
     return True
 
 
-DIGEST = "5be7097bcc82e95e"
+DIGEST = "a82ebbdf640fdf86"
 LOOPS = {
     "less_equal__bool": <size_t>less_equal__bool,
     "less_equal__int8": <size_t>less_equal__int8,

@@ -796,7 +796,7 @@ cdef bint less_than__wide_integer(
     return True
 
 
-DIGEST = "f0dbd4c32a1e776d"
+DIGEST = "e8ec61126b6650c3"
 LOOPS = {
     "less_than__bool": <size_t>less_than__bool,
     "less_than__int8": <size_t>less_than__int8,

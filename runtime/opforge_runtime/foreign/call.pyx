@@ -8,9 +8,8 @@ from opforge_runtime.backends.cuda_replay cimport Outline, Replay, outline_of
 from opforge_runtime.core.driver cimport ABSENT
 from opforge_runtime.core.ndarray cimport *
 from opforge_runtime.core.sizes cimport Call
+from opforge_runtime.core.view cimport MAX_DIMS
 from opforge_runtime.foreign.libraries cimport Library, library_of
-
-from importlib import import_module
 
 import numpy as np
 
@@ -35,19 +34,25 @@ cdef inline bint is_foreign(value) noexcept:
     )
 
 
+cdef bint holds_foreign(value, int depth) noexcept:
+    """Whether a list has such an array at any depth. One that is too deep ends the search too."""
+    if not isinstance(value, (list, tuple)):
+        return is_foreign(value)
+    if depth == MAX_DIMS:
+        return True
+    for item in value:
+        if type(item) is not int and type(item) is not float and holds_foreign(item, depth + 1):
+            return True
+    return False
+
+
 cdef bint has_foreign(Driver driver, PyObject** arguments) noexcept:
     cdef int slot = 0
     while driver.array_slots >> slot:
-        if PyArray_CheckExact(<object>arguments[slot]):
-            slot += 1
-            continue
         value = <object>arguments[slot]
-        if driver.list_slots >> slot & 1 and isinstance(value, (list, tuple)):
-            for item in value:
-                if is_foreign(item):
-                    return True
-        elif driver.array_slots >> slot & 1 and is_foreign(value):
-            return True
+        if not PyArray_CheckExact(value) and driver.array_slots >> slot & 1:
+            if holds_foreign(value, 0):
+                return True
         slot += 1
     return False
 
@@ -62,6 +67,7 @@ cdef class Intake:
     # The first library that was met, and where.
     cdef Library library
     cdef int first
+    cdef object sample
     # Whether PyTorch's dispatcher must see the call, and whether its autograd must.
     cdef bint intercepted, tracked
     # Whether an array may be on a device.
@@ -69,18 +75,22 @@ cdef class Intake:
     # An array whose library could not lend it.
     cdef str unlent
 
-    cdef object take(self, int slot, Py_ssize_t position, value):
+    cdef object take(self, int slot, Py_ssize_t position, value, int depth=0):
         """A view in place of `value`, if its library can lend one."""
         global last_class
         if PyArray_CheckExact(value) or value is None:
             return value
+        if isinstance(value, (list, tuple)) and holds_foreign(value, 0):
+            if depth == MAX_DIMS:
+                raise ValueError(f"{self.driver.name}: {self.label(slot, position)} nests too deeply")
+            return [self.take(slot, position, item, depth + 1) for item in value]
         cdef Library library = library_of(value)
         if library is None:
             self.elsewhere |= is_foreign(value)
             return value
         last_class = type(value)
         if self.library is None:
-            self.library, self.first = library, slot
+            self.library, self.first, self.sample = library, slot, value
             self.intercepted = not self.direct and library.intercepts()
         elif library is not self.library:
             raise ValueError(
@@ -90,8 +100,8 @@ cdef class Intake:
             )
         if not self.direct:
             self.intercepted |= not library.is_plain(value)
-            if self.driver.differentiable and not self.tracked and library.tracks(value):
-                if library.name != "torch":
+            if self.driver.differentiable and library.tracks(value) and self.form(slot) != "like":
+                if depth or library.name != "torch":
                     raise TypeError(
                         f"{self.driver.name}: {self.label(slot, position)} expects a gradient, "
                         "which would be dropped; pass its .detach()"
@@ -109,15 +119,18 @@ cdef class Intake:
         self.elsewhere, self.unlent = True, self.label(slot, position)
         return value
 
+    cdef str form(self, int slot):
+        return self.driver.info.parameters[slot].form
+
     cdef str label(self, int slot, Py_ssize_t position):
         return self.driver.names[slot] if position < 0 else f"{self.driver.names[slot]}[{position}]"
 
     cdef object give(self, result):
         """A result in the library's own arrays."""
         if PyArray_CheckExact(result):
-            return self.library.wrap(result)
+            return self.library.wrap(result, self.sample)
         if type(result) is tuple:
-            return tuple([self.library.wrap(array) for array in <tuple>result])
+            return tuple([self.library.wrap(array, self.sample) for array in <tuple>result])
         if type(result) is SparseRows:
             return SparseRows(*self.give(result[:2]), result.height)
         return result
@@ -162,8 +175,11 @@ cdef object call_foreign(Driver driver, PyObject** arguments, bint direct):
             intake.library.written(out)
         return out
     try:
-        if driver.views and not PyArray_FLAGS(<PyArrayObject*>result) & NPY_ARRAY_OWNDATA:
-            return intake.library.reshape(<object>arguments[intake.first], result)
+        if (
+            driver.views and <object>arguments[intake.first] is intake.sample
+            and not PyArray_FLAGS(<PyArrayObject*>result) & NPY_ARRAY_OWNDATA
+        ):
+            return intake.library.reshape(intake.sample, result)
         return intake.give(result)
     except DTypeError as error:
         raise DTypeError(f"{driver.name}: {error}") from None

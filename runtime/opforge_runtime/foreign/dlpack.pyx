@@ -122,7 +122,13 @@ cdef Export* export(array) except NULL:
     cdef PyArrayObject* source = <PyArrayObject*>array
     cdef int axis, ndim = PyArray_NDIM(source)
     cdef Py_ssize_t size = PyArray_ITEMSIZE(source)
-    cdef uint8_t code = codes[PyArray_DESCR(source).type_num]
+    cdef int number = PyArray_DESCR(source).type_num
+    cdef uint8_t code = codes[number] if 0 <= number < MAX_TYPE_NUMBER else 0
+    if size >= 32 or not dtypes[code][size] or not (
+        <PyObject*>PyArray_DESCR(source) == dtypes[code][size]
+        or array.dtype == <object>dtypes[code][size]
+    ):
+        raise DTypeError(f"no other library takes the dtype {array.dtype}")
     cdef Export* made = <Export*>malloc(sizeof(Export) + 2 * ndim * sizeof(int64_t))
     if not made:
         raise MemoryError

@@ -6,7 +6,7 @@ cdef class Library:
     cdef const Exchange* exchange
 
     cpdef borrow(self, value)
-    cpdef wrap(self, array)
+    cpdef wrap(self, array, like=*)
     cpdef bint intercepts(self) except -1
     cpdef bint tracks(self, value) except -1
     cdef bint is_plain(self, value) noexcept

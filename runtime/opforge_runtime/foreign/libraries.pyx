@@ -25,8 +25,11 @@ cdef class Library:
         """
         return view_exported(value)
 
-    cpdef wrap(self, array):
-        """A new ndarray as one of the library's own. A dtype that it lacks is a DTypeError."""
+    cpdef wrap(self, array, like=None):
+        """A new ndarray as one of the library's own. A dtype that it lacks is a DTypeError.
+
+        `like` is an array of the library's, whose place the result shares.
+        """
         return hand_over(self.exchange, array) if self.exchange else self.from_dlpack(Offer(array))
 
     cpdef bint intercepts(self) except -1:
@@ -91,7 +94,9 @@ cdef class Torch(Library):
         return type(value) is self.tensor or type(value) is self.parameter
 
     cpdef reshape(self, value, view):
-        return value.view(*view.shape) if view.ndim else value.view(())
+        # `view` is the quicker, but what was borrowed may be a copy in another layout.
+        same = view.ndim and view.flags.writeable
+        return value.view(*view.shape) if same else value.reshape(view.shape)
 
     cpdef written(self, value):
         if not value.is_inference():
@@ -107,12 +112,14 @@ cdef class Paddle(Library):
 
     cpdef borrow(self, value):
         cdef Tensor tensor
+        if not value.is_dense():
+            return None
         if not self.exchange:
             return view_exported(value.detach())
         self.exchange.describe(<PyObject*>value, &tensor)
         return view_tensor(&tensor, value, True)
 
-    cpdef wrap(self, array):
+    cpdef wrap(self, array, like=None):
         # It would take uint16 for bfloat16.
         if array.dtype.kind == "u" and array.itemsize > 1:
             raise DTypeError(f"the result has dtype {array.dtype}, which Paddle cannot hold")
@@ -132,7 +139,7 @@ cdef class Jax(Library):
     cdef object jax
 
     def __init__(self, jax):
-        super().__init__("jax", None, jax.dlpack.from_dlpack)
+        super().__init__("jax", None, None)
         self.jax = jax
 
     cpdef borrow(self, value):
@@ -143,12 +150,15 @@ cdef class Jax(Library):
             )
         return np.asarray(value) if next(iter(value.devices())).platform == "cpu" else None
 
-    cpdef wrap(self, array):
+    cpdef wrap(self, array, like=None):
         if self.jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
             raise DTypeError(
                 f"the result has dtype {array.dtype}, which JAX holds only when jax_enable_x64 is set"
             )
-        return Library.wrap(self, array)
+        # An array that is not committed to a device can meet any other.
+        devices = like.devices() if like is not None and like.committed else ()
+        device = next(iter(devices)) if len(devices) == 1 else None
+        return self.jax.device_put(array, device, may_alias=True)
 
     cpdef reshape(self, value, view):
         return value.reshape(view.shape)
@@ -185,5 +195,5 @@ cdef Library find(value):
 cdef class Lender(Library):
     """A library that cannot take results, which then stay NumPy's."""
 
-    cpdef wrap(self, array):
+    cpdef wrap(self, array, like=None):
         return array

@@ -67,9 +67,7 @@ class Backward:
                 found |= {k: x for k, x in zip(inputs, results, strict=True) if k in served}
                 wanted = [name for name in wanted if name not in served]
         if wanted:
-            raise NotImplementedError(
-                f"{self.op} has no gradient for {wanted[0]}; detach it, or add one to the spec"
-            )
+            raise NotImplementedError(f"{self.op} has no gradient for {wanted[0]} in this build")
         return tuple(map(found.get, needs))
 
     def as_function(self, kernel: Callable[..., Any]) -> type:

@@ -24,7 +24,7 @@ class _Finder:
     """Finds the compiler as ever, and introduces the packages once it has loaded."""
 
     def __init__(self) -> None:
-        self.packages: list[str] = []
+        self.packages: set[str] = set()
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -36,8 +36,9 @@ class _Finder:
 
             def load_and_introduce(module: ModuleType) -> None:
                 load(module)
-                while self.packages:
-                    _introduce(self.packages.pop())
+                for package in sorted(self.packages):
+                    _introduce(package)
+                self.packages.clear()
 
             loader.exec_module = load_and_introduce
         return spec
@@ -50,6 +51,6 @@ def introduce_when_needed(package: str) -> None:
     if _COMPILER in sys.modules:
         _introduce(package)
         return
-    _finder.packages.append(package)
+    _finder.packages.add(package)
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)

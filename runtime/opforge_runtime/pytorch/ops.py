@@ -1,18 +1,16 @@
 """Registers a package's ops with `torch.library`."""
 
-import numbers
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 from torch.autograd import forward_ad
 
 from opforge_runtime.errors import DTypeError
 from opforge_runtime.foreign.call import call_directly
-from opforge_runtime.foreign.libraries import library_of
 from opforge_runtime.pytorch import shapes
+from opforge_runtime.pytorch.arguments import NUMBERS, for_schema, is_native, tensors_in, wrap
 from opforge_runtime.pytorch.gradients import Backward, Gradient, Source
 from opforge_runtime.results import SparseRows
 
@@ -26,7 +24,7 @@ class Op:
     """One op of a package. Calling it takes the op's own arguments, in order.
 
     In its schema, an elementwise op's input may be None, and a Python number stand in `x__number`.
-    `torch.compile` traces `__call__`, so that does nothing but rearrange arguments.
+    `torch.compile` traces `run`, so that does nothing but rearrange arguments.
     """
 
     def __init__(
@@ -43,6 +41,7 @@ class Op:
         self.has_out = len(self.forms) < len(info.parameters)
         self.takes_numbers, self.differentiable = bool(info.kernels), self.driver.differentiable
         self.returns_bool, self.returns_list = "all" in info.options, schema.endswith("[]")
+        self.returns_tuple = "-> tuple[" in info.signature
         names = [name for name, _ in self.forms]
         self.height = names.index(info.roles["rows"]) if "sparse" in info.options else None
         self.library = torch.library.Library(suite.package, "FRAGMENT")
@@ -67,36 +66,44 @@ class Op:
 
     def run(self, values: Sequence[Any], dispatches: bool) -> Any:
         """Plain tensors need only autograd, which takes a quarter of the dispatcher's time."""
-        tensors = _tensors_in(values)
+        tensors, out = tensors_in(values), values[-1] if self.has_out else None
+        self._refuse_lost_gradients(values, out)
         device = tensors[0].device if tensors else None
-        arguments, scalars = [], []
+        arguments, scalars, checked = [], [], torch.compiler.is_compiling()
         for (_, form), value in zip(self.forms, values, strict=False):
             if self.takes_numbers and form == "array":
-                is_number = type(value) in _NUMBERS
-                scalars.append(value if is_number else None)
-                value = None if is_number else value
-            arguments.append(None if value is None else _for_schema(form, value, device))
-        out = values[-1] if self.has_out else None
-        if self.differentiable:
-            self._refuse_lost_gradients(tensors, out)
+                scalars.append(value if type(value) in NUMBERS else None)
+                value = None if type(value) in NUMBERS else value
+            if not (checked or is_native(form, value)):
+                # What is converted first gets the op's own checks, and its errors.
+                shapes.check(self.driver, (*values[:-1], None) if self.has_out else values)
+                checked = True
+            arguments.append(for_schema(form, value, device))
         op = self.op if dispatches or not self.tracked else self.tracked.apply
         result = op(*arguments, *scalars)
         if out is not None:
             return self._fill(out, result)
         if self.height is not None:
             return SparseRows(result[0], result[1], values[self.height])
-        return (
-            result.item() if self.returns_bool else tuple(result) if self.returns_list else result
-        )
+        if self.returns_tuple:
+            return (result,) if isinstance(result, torch.Tensor) else tuple(result)
+        return result.item() if self.returns_bool else result
 
-    def _refuse_lost_gradients(self, tensors: Sequence[torch.Tensor], out: Any) -> None:
-        if out is not None and torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
-            raise TypeError(
-                f"{self.name}: a tensor requires grad, which out= would drop; pass its .detach()"
-            )
-        dual = forward_ad._current_level >= 0 and not self.driver.views
-        if dual and any(forward_ad.unpack_dual(x).tangent is not None for x in tensors):
-            raise NotImplementedError(f"{self.name} has no forward-mode derivative")
+    def _refuse_lost_gradients(self, values: Sequence[Any], out: Any) -> None:
+        if not self.differentiable:
+            return
+        forms = (*self.forms, ("out", "out"))
+        for (name, form), value in zip(forms, values, strict=False):
+            for x in tensors_in([value]) if form != "like" else ():
+                is_operand = form == "arrays" or (form == "array" and x is value)
+                if x.requires_grad and torch.is_grad_enabled() and not (is_operand and out is None):
+                    cause = "out= would drop" if out is not None else "it cannot get in this place"
+                    raise TypeError(
+                        f"{self.name}: {name} expects a gradient, which {cause}; pass its .detach()"
+                    )
+                dual = forward_ad._current_level >= 0 and not self.driver.views
+                if dual and forward_ad.unpack_dual(x).tangent is not None:
+                    raise NotImplementedError(f"{self.name} has no forward-mode derivative")
 
     def _fill(self, out: Any, result: torch.Tensor) -> Any:
         if not isinstance(out, torch.Tensor):
@@ -124,78 +131,43 @@ class Op:
 
     def _kernel(self, *given: Any) -> Any:
         result = call_directly(self.driver, self._own(given))
-        if isinstance(result, tuple):
-            parts = [_as_tensor(part, None) for part in result[: None if self.returns_list else 2]]
-            return parts if self.returns_list else tuple(parts)
-        return result if isinstance(result, torch.Tensor) else _as_tensor(result, _device_of(given))
+        if isinstance(result, SparseRows):
+            result = result.rows, result.values
+        parts = result if isinstance(result, tuple) else (result,)
+        return self._packed(
+            [x if torch.is_tensor(x) else wrap(x, _device_of(given)) for x in parts]
+        )
+
+    def _packed(self, results: list[torch.Tensor]) -> Any:
+        return results if self.returns_list else tuple(results) if results[1:] else results[0]
 
     def _fake(self, *given: Any) -> Any:
         results = [
             torch.empty(shape, dtype=dtype, device=_device_of(given))
             for shape, dtype in shapes.infer(self.driver, self._own(given))
         ]
-        return results if self.returns_list else tuple(results) if results[1:] else results[0]
+        return self._packed(results)
 
     def _view(self, *given: Any) -> Any:
         ((shape, _),) = shapes.infer(self.driver, self._own(given))
-        return _tensors_in(given)[0].reshape(shape)
+        return tensors_in(given)[0].reshape(shape)
 
     def stand_in_when_compiling(self) -> None:
         function = self.function
 
         def stand_in(*args: Any, **kwargs: Any) -> Any:
             result = function(*args, **kwargs)
-            return result if _tensors_in([*args, *kwargs.values()]) else _in_numpy(result)
+            return result if tensors_in([*args, *kwargs.values()]) else _in_numpy(result)
 
         stand_in.__name__ = self.name
         original = getattr(import_module(f"{self.package}._entry"), self.name)
         torch.compiler.substitute_in_graph(original, skip_signature_check=True)(stand_in)
 
 
-_NUMBERS = (bool, int, float, complex, torch.SymInt, torch.SymFloat)
-
-
-def _tensors_in(values: Sequence[Any]) -> list[torch.Tensor]:
-    tensors = []
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            tensors.append(value)
-        elif isinstance(value, (list, tuple)):
-            tensors += [item for item in value if isinstance(item, torch.Tensor)]
-    return tensors
-
-
 def _device_of(values: Sequence[Any]) -> torch.device:
     """That of a call's result. A 0-d tensor on the CPU goes with any device."""
-    devices = [x.device for x in _tensors_in(values) if x.device.type != "cpu"]
+    devices = [x.device for x in tensors_in(values) if x.device.type != "cpu"]
     return devices[0] if devices else torch.device("cpu")
-
-
-def _as_tensor(value: Any, device: torch.device | None) -> Any:
-    if isinstance(value, torch.Tensor):
-        return value
-    if torch.compiler.is_compiling():
-        return torch.as_tensor(np.asarray(value), device=device)
-    array = np.asarray(value)
-    if not array.size and isinstance(value, list | tuple):
-        array = array.astype(np.int64)
-    # PyTorch has no negative or odd strides, no other byte order, and nothing read-only.
-    array = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W"])
-    library = library_of(torch.empty(0))
-    assert library is not None
-    return library.wrap(array).to(device or "cpu")
-
-
-def _for_schema(form: str, value: Any, device: torch.device | None) -> Any:
-    if form in ("array", "like"):
-        return _as_tensor(value, device)
-    if form == "arrays":
-        return [_as_tensor(item, device) for item in value]
-    if form == "shape":
-        return [value] if isinstance(value, numbers.Integral | torch.SymInt) else list(value)
-    if form == "dtype" and not isinstance(value, str):
-        return shapes.dtype_name(value) if isinstance(value, torch.dtype) else np.dtype(value).name
-    return value
 
 
 def _in_numpy(result: Any) -> Any:

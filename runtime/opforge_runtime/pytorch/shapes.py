@@ -1,5 +1,6 @@
 """The shape rules on tensors without data, whose sizes may be PyTorch's symbols."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -77,13 +78,27 @@ def _described(value: Any, known: bool = False) -> Any:
     return value
 
 
+def check(driver: "Driver", arguments: Sequence[Any], known: bool = False) -> Any:
+    """The Specs of the results. The value of a symbol that is an operand has no say in them."""
+    described = []
+    for (_, form, *_), value in zip(driver.info.parameters, arguments, strict=True):
+        if form not in ("int", "shape") and isinstance(value, torch.SymInt | torch.SymFloat):
+            value = 0 if isinstance(value, torch.SymInt) else 0.0
+        elif form in ("array", "arrays", "like") or isinstance(value, list | tuple | torch.SymInt):
+            value = _described(value, known) if form != "array" or torch.is_tensor(value) else value
+        elif torch.is_tensor(value):
+            value = value.tolist()
+        described.append(value)
+    return driver.infer(tuple(described))
+
+
 def infer(driver: "Driver", arguments: tuple[Any, ...]) -> list[tuple[list[Any], torch.dtype]]:
     """Each result's shape and dtype."""
     try:
-        specs = driver.infer(tuple(_described(arguments)))
+        specs = check(driver, arguments)
     except ValueError:
         # The rule needs a size's value, or else words its error better with it.
-        specs = driver.infer(tuple(_described(arguments, known=True)))
+        specs = check(driver, arguments, known=True)
     sizes: dict[Dim | None, Any] = {}
 
     def size_of(size: int | Dim | None) -> Any:

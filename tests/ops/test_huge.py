@@ -124,7 +124,8 @@ def test_flatten_copies_past_2_31(table):
 
 @slow
 def test_stack_and_its_gradient_past_2_31(table):
-    assert_is_table(ops.stack([table[: HEIGHT // 2], table[HEIGHT // 2 :]]))
+    assert_is_table(ops.stack(list(table)))
+    assert [row[0] for row in ops.stack_grad(table)[-2:]] == [0, 7]
     pairs = table.reshape(-1, 2)
     assert_is_table(ops.stack([pairs[:, 0], pairs[:, 1]], axis=1))
     for half in ops.stack_grad(pairs, axis=1):

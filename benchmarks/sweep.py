@@ -15,8 +15,8 @@ from .tables import Table
 from .timing import median_time
 
 BUDGET = 0.008  # seconds a cell
-# Only the plain layout goes past this size: by then every dtype has left the cache behind.
-LARGEST_OTHER_LAYOUT = 10**7
+# Beside the plain layout, only these dtypes go past 10^7 elements, which saves most of the time.
+LARGEST_IN_ANY_LAYOUT = ("int8", "float32")
 CLIFF = 2
 # A call shorter than this many times its row's shortest is mostly overhead.
 OVERHEAD = 5
@@ -56,8 +56,8 @@ def measure(op: str, layout: str, dtype: str, size: int) -> Cell:
 
 def measure_row(row: str, largest: int) -> list[Cell]:
     op, layout, dtype = row.split("/")
-    if layout != "plain":
-        largest = min(largest, LARGEST_OTHER_LAYOUT)
+    if layout != "plain" and dtype not in LARGEST_IN_ANY_LAYOUT:
+        largest = min(largest, 10**7)
     return [measure(op, layout, dtype, 10**power) for power in range(1, len(str(largest)))]
 
 

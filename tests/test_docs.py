@@ -91,6 +91,21 @@ def test_stubs_match_the_compiled_package(tmp_path):
     assert "Success" in done.stdout
 
 
+def test_stubs_promise_numpy_arrays_only_for_them(tmp_path):
+    program = """
+import numpy as np, opforge as ops
+class Tensor:
+    def __array__(self) -> np.ndarray: return np.ones(1)
+reveal_type(ops.less_than(np.ones(1), [[1]]))
+reveal_type(ops.less_than(np.ones(1), Tensor()))
+reveal_type(ops.stack([Tensor()]))
+"""
+    folders = f"{ROOT / 'generated'}:{ROOT / 'runtime'}"
+    arguments = "-m", "mypy", "--follow-imports=silent", "-c", program
+    printed = python(*arguments, cwd=tmp_path, MYPYPATH=folders).stdout
+    assert re.findall(r'type is "([\w.]+)', printed) == ["numpy.ndarray", "Any", "Any"]
+
+
 def test_the_example_learns_in_both_dtypes():
     printed = python(ROOT / "examples/word_vectors.py", "--steps", 40).stdout
     runs = re.findall(r"opforge +loss (\S+) .* (\S+)   ", printed)

@@ -9,9 +9,12 @@ import numpy.typing as _npt
 import opforge_runtime as _runtime
 import opforge_runtime.collective.tasks as _tasks
 
+_OnHost: _t.TypeAlias = _npt.NDArray[_t.Any] | _np.generic | _b.complex | _abc.Sequence[_OnHost]
+
+@_t.overload
 def less_than(
-    x: _npt.ArrayLike,
-    y: _npt.ArrayLike,
+    x: _OnHost,
+    y: _OnHost,
     *,
     axis: _t.SupportsIndex | None = None,
     out: _npt.NDArray[_np.bool] | None = None,
@@ -39,9 +42,19 @@ def less_than(
            [ True,  True, False]])
     """
 
+@_t.overload
+def less_than(
+    x: _b.object,
+    y: _b.object,
+    *,
+    axis: _t.SupportsIndex | None = None,
+    out: _b.object = None,
+) -> _t.Any: ...
+
+@_t.overload
 def less_equal(
-    x: _npt.ArrayLike,
-    y: _npt.ArrayLike,
+    x: _OnHost,
+    y: _OnHost,
     *,
     axis: _t.SupportsIndex | None = None,
     out: _npt.NDArray[_np.bool] | None = None,
@@ -64,9 +77,19 @@ def less_equal(
     array([ True, False])
     """
 
+@_t.overload
+def less_equal(
+    x: _b.object,
+    y: _b.object,
+    *,
+    axis: _t.SupportsIndex | None = None,
+    out: _b.object = None,
+) -> _t.Any: ...
+
+@_t.overload
 def greater_than(
-    x: _npt.ArrayLike,
-    y: _npt.ArrayLike,
+    x: _OnHost,
+    y: _OnHost,
     *,
     axis: _t.SupportsIndex | None = None,
     out: _npt.NDArray[_np.bool] | None = None,
@@ -89,9 +112,19 @@ def greater_than(
     array([ True])
     """
 
+@_t.overload
+def greater_than(
+    x: _b.object,
+    y: _b.object,
+    *,
+    axis: _t.SupportsIndex | None = None,
+    out: _b.object = None,
+) -> _t.Any: ...
+
+@_t.overload
 def greater_equal(
-    x: _npt.ArrayLike,
-    y: _npt.ArrayLike,
+    x: _OnHost,
+    y: _OnHost,
     *,
     axis: _t.SupportsIndex | None = None,
     out: _npt.NDArray[_np.bool] | None = None,
@@ -114,9 +147,19 @@ def greater_equal(
     array([ True, False, False])
     """
 
+@_t.overload
+def greater_equal(
+    x: _b.object,
+    y: _b.object,
+    *,
+    axis: _t.SupportsIndex | None = None,
+    out: _b.object = None,
+) -> _t.Any: ...
+
+@_t.overload
 def equal(
-    x: _npt.ArrayLike,
-    y: _npt.ArrayLike,
+    x: _OnHost,
+    y: _OnHost,
     *,
     axis: _t.SupportsIndex | None = None,
     out: _npt.NDArray[_np.bool] | None = None,
@@ -141,9 +184,19 @@ def equal(
     array([ True, False])
     """
 
+@_t.overload
+def equal(
+    x: _b.object,
+    y: _b.object,
+    *,
+    axis: _t.SupportsIndex | None = None,
+    out: _b.object = None,
+) -> _t.Any: ...
+
+@_t.overload
 def not_equal(
-    x: _npt.ArrayLike,
-    y: _npt.ArrayLike,
+    x: _OnHost,
+    y: _OnHost,
     *,
     axis: _t.SupportsIndex | None = None,
     out: _npt.NDArray[_np.bool] | None = None,
@@ -166,9 +219,19 @@ def not_equal(
     array([False,  True])
     """
 
+@_t.overload
+def not_equal(
+    x: _b.object,
+    y: _b.object,
+    *,
+    axis: _t.SupportsIndex | None = None,
+    out: _b.object = None,
+) -> _t.Any: ...
+
+@_t.overload
 def equal_all(
-    x: _npt.ArrayLike,
-    y: _npt.ArrayLike,
+    x: _OnHost,
+    y: _OnHost,
 ) -> _b.bool:
     """Whether `x` and `y` have one shape and every pair is `equal`, as a Python bool.
 
@@ -190,9 +253,16 @@ def equal_all(
     (True, False)
     """
 
+@_t.overload
+def equal_all(
+    x: _b.object,
+    y: _b.object,
+) -> _b.bool: ...
+
+@_t.overload
 def complex(
-    real: _npt.ArrayLike,
-    imag: _npt.ArrayLike,
+    real: _OnHost,
+    imag: _OnHost,
     *,
     out: _npt.NDArray[_t.Any] | None = None,
 ) -> _npt.NDArray[_t.Any]:
@@ -215,10 +285,19 @@ def complex(
     (array([1., 3.]), array(6.))
     """
 
+@_t.overload
+def complex(
+    real: _b.object,
+    imag: _b.object,
+    *,
+    out: _b.object = None,
+) -> _t.Any: ...
+
+@_t.overload
 def complex_grad(
-    out_grad: _npt.ArrayLike,
-    real: _npt.ArrayLike,
-    imag: _npt.ArrayLike,
+    out_grad: _OnHost,
+    real: _OnHost,
+    imag: _OnHost,
 ) -> _b.tuple[_npt.NDArray[_t.Any], _npt.NDArray[_t.Any]]:
     """The gradient of `complex` for `real` and `imag`, each summed to its input's shape.
 
@@ -230,9 +309,17 @@ def complex_grad(
     T on opencl: float32, float64
     """
 
+@_t.overload
+def complex_grad(
+    out_grad: _b.object,
+    real: _b.object,
+    imag: _b.object,
+) -> _t.Any: ...
+
+@_t.overload
 def gather(
-    x: _npt.ArrayLike,
-    index: _npt.ArrayLike,
+    x: _OnHost,
+    index: _OnHost,
     axis: _t.SupportsIndex = 0,
     *,
     out: _npt.NDArray[_t.Any] | None = None,
@@ -261,9 +348,19 @@ def gather(
            [6, 4]])
     """
 
+@_t.overload
+def gather(
+    x: _b.object,
+    index: _b.object,
+    axis: _t.SupportsIndex = 0,
+    *,
+    out: _b.object = None,
+) -> _t.Any: ...
+
+@_t.overload
 def gather_grad(
-    out_grad: _npt.ArrayLike,
-    index: _npt.ArrayLike,
+    out_grad: _OnHost,
+    index: _OnHost,
     shape: _abc.Sequence[_t.SupportsIndex] | _t.SupportsIndex,
     axis: _t.SupportsIndex = 0,
     *,
@@ -290,9 +387,20 @@ def gather_grad(
     array([5., 0., 2.])
     """
 
+@_t.overload
+def gather_grad(
+    out_grad: _b.object,
+    index: _b.object,
+    shape: _abc.Sequence[_t.SupportsIndex] | _t.SupportsIndex,
+    axis: _t.SupportsIndex = 0,
+    *,
+    out: _b.object = None,
+) -> _t.Any: ...
+
+@_t.overload
 def embedding(
-    ids: _npt.ArrayLike,
-    weight: _npt.ArrayLike,
+    ids: _OnHost,
+    weight: _OnHost,
     padding_idx: _t.SupportsIndex | None = None,
     *,
     out: _npt.NDArray[_t.Any] | None = None,
@@ -322,9 +430,19 @@ def embedding(
            [0., 0.]])
     """
 
+@_t.overload
+def embedding(
+    ids: _b.object,
+    weight: _b.object,
+    padding_idx: _t.SupportsIndex | None = None,
+    *,
+    out: _b.object = None,
+) -> _t.Any: ...
+
+@_t.overload
 def embedding_grad(
-    out_grad: _npt.ArrayLike,
-    ids: _npt.ArrayLike,
+    out_grad: _OnHost,
+    ids: _OnHost,
     num_embeddings: _t.SupportsIndex,
     padding_idx: _t.SupportsIndex | None = None,
     *,
@@ -352,9 +470,20 @@ def embedding_grad(
     [[1000.0], [0.0]]
     """
 
+@_t.overload
+def embedding_grad(
+    out_grad: _b.object,
+    ids: _b.object,
+    num_embeddings: _t.SupportsIndex,
+    padding_idx: _t.SupportsIndex | None = None,
+    *,
+    out: _b.object = None,
+) -> _t.Any: ...
+
+@_t.overload
 def embedding_sparse_grad(
-    out_grad: _npt.ArrayLike,
-    ids: _npt.ArrayLike,
+    out_grad: _OnHost,
+    ids: _OnHost,
     num_embeddings: _t.SupportsIndex,
     padding_idx: _t.SupportsIndex | None = None,
 ) -> _runtime.SparseRows:
@@ -384,9 +513,18 @@ def embedding_sparse_grad(
     (array([3, 7]), array([2., 5.]))
     """
 
+@_t.overload
+def embedding_sparse_grad(
+    out_grad: _b.object,
+    ids: _b.object,
+    num_embeddings: _t.SupportsIndex,
+    padding_idx: _t.SupportsIndex | None = None,
+) -> _t.Any: ...
+
+@_t.overload
 def c_embedding(
-    ids: _npt.ArrayLike,
-    weight: _npt.ArrayLike,
+    ids: _OnHost,
+    weight: _OnHost,
     start_index: _t.SupportsIndex = 0,
     vocab_size: _t.SupportsIndex | None = None,
     *,
@@ -418,9 +556,20 @@ def c_embedding(
            [0., 0.]])
     """
 
+@_t.overload
+def c_embedding(
+    ids: _b.object,
+    weight: _b.object,
+    start_index: _t.SupportsIndex = 0,
+    vocab_size: _t.SupportsIndex | None = None,
+    *,
+    out: _b.object = None,
+) -> _t.Any: ...
+
+@_t.overload
 def c_embedding_grad(
-    out_grad: _npt.ArrayLike,
-    ids: _npt.ArrayLike,
+    out_grad: _OnHost,
+    ids: _OnHost,
     num_rows: _t.SupportsIndex,
     start_index: _t.SupportsIndex = 0,
     *,
@@ -449,13 +598,24 @@ def c_embedding_grad(
            [1.]])
     """
 
+@_t.overload
+def c_embedding_grad(
+    out_grad: _b.object,
+    ids: _b.object,
+    num_rows: _t.SupportsIndex,
+    start_index: _t.SupportsIndex = 0,
+    *,
+    out: _b.object = None,
+) -> _t.Any: ...
+
+@_t.overload
 def embedding_bag(
-    ids: _npt.ArrayLike,
-    weight: _npt.ArrayLike,
-    offsets: _npt.ArrayLike | None = None,
+    ids: _OnHost,
+    weight: _OnHost,
+    offsets: _OnHost | None = None,
     *,
     mode: _t.Literal['sum', 'mean'] = 'sum',
-    per_sample_weights: _npt.ArrayLike | None = None,
+    per_sample_weights: _OnHost | None = None,
     padding_idx: _t.SupportsIndex | None = None,
     out: _npt.NDArray[_t.Any] | None = None,
 ) -> _npt.NDArray[_t.Any]:
@@ -488,14 +648,27 @@ def embedding_bag(
            [4. ]])
     """
 
-def embedding_bag_grad(
-    out_grad: _npt.ArrayLike,
-    ids: _npt.ArrayLike,
-    num_embeddings: _t.SupportsIndex,
-    offsets: _npt.ArrayLike | None = None,
+@_t.overload
+def embedding_bag(
+    ids: _b.object,
+    weight: _b.object,
+    offsets: _b.object = None,
     *,
     mode: _t.Literal['sum', 'mean'] = 'sum',
-    per_sample_weights: _npt.ArrayLike | None = None,
+    per_sample_weights: _b.object = None,
+    padding_idx: _t.SupportsIndex | None = None,
+    out: _b.object = None,
+) -> _t.Any: ...
+
+@_t.overload
+def embedding_bag_grad(
+    out_grad: _OnHost,
+    ids: _OnHost,
+    num_embeddings: _t.SupportsIndex,
+    offsets: _OnHost | None = None,
+    *,
+    mode: _t.Literal['sum', 'mean'] = 'sum',
+    per_sample_weights: _OnHost | None = None,
     padding_idx: _t.SupportsIndex | None = None,
     out: _npt.NDArray[_t.Any] | None = None,
 ) -> _npt.NDArray[_t.Any]:
@@ -522,8 +695,22 @@ def embedding_bag_grad(
     array([0.5, 0. , 0.5])
     """
 
+@_t.overload
+def embedding_bag_grad(
+    out_grad: _b.object,
+    ids: _b.object,
+    num_embeddings: _t.SupportsIndex,
+    offsets: _b.object = None,
+    *,
+    mode: _t.Literal['sum', 'mean'] = 'sum',
+    per_sample_weights: _b.object = None,
+    padding_idx: _t.SupportsIndex | None = None,
+    out: _b.object = None,
+) -> _t.Any: ...
+
+@_t.overload
 def diag(
-    x: _npt.ArrayLike,
+    x: _OnHost,
     offset: _t.SupportsIndex = 0,
     padding_value: _b.complex | _np.generic | _npt.NDArray[_t.Any] = 0,
     *,
@@ -554,8 +741,18 @@ def diag(
     array([2])
     """
 
+@_t.overload
+def diag(
+    x: _b.object,
+    offset: _t.SupportsIndex = 0,
+    padding_value: _b.complex | _np.generic | _npt.NDArray[_t.Any] = 0,
+    *,
+    out: _b.object = None,
+) -> _t.Any: ...
+
+@_t.overload
 def diag_grad(
-    out_grad: _npt.ArrayLike,
+    out_grad: _OnHost,
     shape: _abc.Sequence[_t.SupportsIndex] | _t.SupportsIndex,
     offset: _t.SupportsIndex = 0,
     *,
@@ -580,6 +777,16 @@ def diag_grad(
            [0., 0.]])
     """
 
+@_t.overload
+def diag_grad(
+    out_grad: _b.object,
+    shape: _abc.Sequence[_t.SupportsIndex] | _t.SupportsIndex,
+    offset: _t.SupportsIndex = 0,
+    *,
+    out: _b.object = None,
+) -> _t.Any: ...
+
+@_t.overload
 def eye(
     num_rows: _t.SupportsIndex,
     num_columns: _t.SupportsIndex | None = None,
@@ -611,8 +818,20 @@ def eye(
            [0, 0, 1]], dtype=int8)
     """
 
+@_t.overload
+def eye(
+    num_rows: _t.SupportsIndex,
+    num_columns: _t.SupportsIndex | None = None,
+    *,
+    offset: _t.SupportsIndex = 0,
+    dtype: _b.object = 'float32',
+    like: _b.object = None,
+    out: _b.object = None,
+) -> _t.Any: ...
+
+@_t.overload
 def flatten(
-    x: _npt.ArrayLike,
+    x: _OnHost,
     start_axis: _t.SupportsIndex = 0,
     stop_axis: _t.SupportsIndex = -1,
 ) -> _npt.NDArray[_t.Any]:
@@ -636,8 +855,16 @@ def flatten(
     (2, 12)
     """
 
+@_t.overload
+def flatten(
+    x: _b.object,
+    start_axis: _t.SupportsIndex = 0,
+    stop_axis: _t.SupportsIndex = -1,
+) -> _t.Any: ...
+
+@_t.overload
 def flatten2(
-    x: _npt.ArrayLike,
+    x: _OnHost,
     axis: _t.SupportsIndex = 1,
 ) -> _npt.NDArray[_t.Any]:
     """`x` as a matrix, as a view where possible.
@@ -660,8 +887,15 @@ def flatten2(
     (6, 4)
     """
 
+@_t.overload
+def flatten2(
+    x: _b.object,
+    axis: _t.SupportsIndex = 1,
+) -> _t.Any: ...
+
+@_t.overload
 def flatten_grad(
-    out_grad: _npt.ArrayLike,
+    out_grad: _OnHost,
     shape: _abc.Sequence[_t.SupportsIndex] | _t.SupportsIndex,
 ) -> _npt.NDArray[_t.Any]:
     """The gradient of `flatten` and `flatten2` for an `x` of `shape`, as a view where possible.
@@ -682,8 +916,15 @@ def flatten_grad(
     (2, 3)
     """
 
+@_t.overload
+def flatten_grad(
+    out_grad: _b.object,
+    shape: _abc.Sequence[_t.SupportsIndex] | _t.SupportsIndex,
+) -> _t.Any: ...
+
+@_t.overload
 def stack(
-    xs: _abc.Sequence[_npt.ArrayLike] | _npt.NDArray[_t.Any],
+    xs: _abc.Sequence[_OnHost] | _npt.NDArray[_t.Any],
     axis: _t.SupportsIndex = 0,
     *,
     out: _npt.NDArray[_t.Any] | None = None,
@@ -707,8 +948,17 @@ def stack(
            [2.  , 0.25]])
     """
 
+@_t.overload
+def stack(
+    xs: _b.object,
+    axis: _t.SupportsIndex = 0,
+    *,
+    out: _b.object = None,
+) -> _t.Any: ...
+
+@_t.overload
 def stack_grad(
-    out_grad: _npt.ArrayLike,
+    out_grad: _OnHost,
     axis: _t.SupportsIndex = 0,
 ) -> _b.tuple[_npt.NDArray[_t.Any], ...]:
     """The gradient of `stack`: one contiguous array for each slice along `axis`.
@@ -730,8 +980,14 @@ def stack_grad(
     """
 
 @_t.overload
+def stack_grad(
+    out_grad: _b.object,
+    axis: _t.SupportsIndex = 0,
+) -> _t.Any: ...
+
+@_t.overload
 def all_gather(
-    x: _npt.ArrayLike,
+    x: _OnHost,
     group: _b.object | None = None,
     *,
     concat: _b.bool = False,
@@ -766,7 +1022,7 @@ def all_gather(
 
 @_t.overload
 def all_gather(
-    x: _npt.ArrayLike,
+    x: _OnHost,
     group: _b.object | None = None,
     *,
     concat: _b.bool = False,
@@ -776,7 +1032,7 @@ def all_gather(
 
 @_t.overload
 def all_gather(
-    x: _npt.ArrayLike,
+    x: _OnHost,
     group: _b.object | None = None,
     *,
     concat: _b.bool = False,
@@ -786,10 +1042,10 @@ def all_gather(
 
 @_t.overload
 def all_gather(
-    x: _npt.ArrayLike,
+    x: _b.object,
     group: _b.object | None = None,
     *,
     concat: _b.bool = False,
     sync_op: _b.bool = True,
-    out: _npt.NDArray[_t.Any] | _abc.Sequence[_npt.NDArray[_t.Any]] | None = None,
+    out: _b.object = None,
 ) -> _t.Any: ...

@@ -219,7 +219,7 @@ def test_docs_stay_text(lingo, generated):
     assert lingo.int.__doc__.startswith(doc)
     assert "sizeof" in inspect.signature(lingo.int).parameters
     stub = ast.parse((generated / "lingo/_entry.pyi").read_text(encoding="utf-8"))
-    (function,) = (node for node in stub.body if getattr(node, "name", "") == "int")
+    function, _ = (node for node in stub.body if getattr(node, "name", "") == "int")
     assert ast.get_docstring(function).startswith(doc)
     for page in ("ops/int.md", "index.md"):
         tokens = MarkdownIt("js-default").parse((generated / "docs" / page).read_text("utf-8"))

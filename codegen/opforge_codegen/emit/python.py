@@ -12,8 +12,8 @@ OUT = Parameter("out", Form.ARRAY, optional=True, default="None", keyword_only=T
 
 # Ops and parameters may be named `int` or `complex`, so a stub reaches everything by module.
 _STUB_TYPES = {
-    Form.ARRAY: "_npt.ArrayLike",
-    Form.ARRAYS: "_abc.Sequence[_npt.ArrayLike] | _npt.NDArray[_t.Any]",
+    Form.ARRAY: "_OnHost",
+    Form.ARRAYS: "_abc.Sequence[_OnHost] | _npt.NDArray[_t.Any]",
     Form.DTYPE: "_npt.DTypeLike",
     Form.LIKE: "_npt.NDArray[_t.Any]",
     Form.INT: "_t.SupportsIndex",
@@ -63,10 +63,18 @@ def typed_signature(op: Op) -> str:
 
 
 def stubs(op: Op) -> list[Stub]:
-    """A collective has overloads, since it also fills a list, and may return a task."""
+    """The last is for other libraries' arrays, whose results have their types."""
     array = _stub_result(op)
-    if op.family != "collective":
-        return [Stub(_stub_parameters(op, {"out": f"{array} | None"}), array)]
+    forms = (Form.ARRAY, Form.ARRAYS, Form.LIKE, Form.DTYPE)
+    anything = {p.name: "_b.object" for p in parameters(op) if p.form in forms}
+    last = Stub(_stub_parameters(op, anything), array if "all" in op.options else "_t.Any")
+    if op.family == "collective":
+        return [*_collective_stubs(op, array), last]
+    return [Stub(_stub_parameters(op, {"out": f"{array} | None"}), array), last]
+
+
+def _collective_stubs(op: Op, array: str) -> list[Stub]:
+    """It also fills a list, and may return a task."""
     arrays = f"_abc.Sequence[{array}]"
     either = f"{array} | {arrays} | None"
     wait = next((p for p in op.signature.parameters if p.name == op.roles.get("wait")), None)
@@ -81,7 +89,6 @@ def stubs(op: Op) -> list[Stub]:
     overloads = [overload(f"{array} | None", True, array), overload(arrays, True, arrays)]
     if wait:
         overloads.append(overload(either, False, "_tasks.Task"))
-        overloads.append(Stub(_stub_parameters(op, {"out": either}), "_t.Any"))
     return overloads
 
 

@@ -122,7 +122,8 @@ cdef class Replay:
         for step in tape.steps:
             if type(step) is steps.New:
                 arrays.append((RESULTS + len(self.makers), 0))
-                self.makers.append(partial(empty, step.shape, dtype=getattr(torch, step.dtype.name)))
+                dtype = getattr(torch, step.dtype.name)
+                self.makers.append(partial(empty, step.shape, dtype=dtype))
             elif type(step) is steps.Scratch:
                 arrays.append((<int>SCRATCH, scratch))
                 scratch += -(-step.nbytes // ALIGNMENT) * ALIGNMENT
@@ -132,13 +133,15 @@ cdef class Replay:
                 last_check = self.launches[len(self.launches) - 1] if self.launches else None
             else:
                 self.launches.append(launch := Launch())
-                launch.kernel, launch.groups, launch.words = int(step.kernel), step.groups, step.words
-                launch.count = len(step.buffers)
-                if launch.count > MOST_ARRAYS or 2 * launch.count + len(step.words) // 8 > MOST_PARAMETERS:
+                launch.kernel, launch.groups = int(step.kernel), step.groups
+                launch.count, launch.words = len(step.buffers), step.words
+                words = 2 * launch.count + len(step.words) // 8
+                if launch.count > MOST_ARRAYS or words > MOST_PARAMETERS:
                     raise OverflowError
                 for k, buffer in enumerate(step.buffers):
                     place, distance = arrays[buffer[0]] if buffer else (-1, 0)
-                    launch.places[k], launch.shifts[k] = place, distance + (buffer[1] if buffer else 0)
+                    launch.places[k] = place
+                    launch.shifts[k] = distance + buffer[1] if buffer else 0
         if tape.given > MOST_ARRAYS or len(self.makers) > MOST_ARRAYS:
             raise OverflowError
         self.make_scratch = partial(empty, scratch, dtype=torch.uint8) if scratch else None
@@ -196,8 +199,8 @@ cdef class Replay:
             memcpy(&values[2 * launch.count], <char*>launch.words, len(launch.words))
             with nogil:
                 status = self.launch(
-                    launch.kernel, launch.groups, 1, 1, self.group_size, 1, 1, 0, stream, parameters,
-                    NULL,
+                    launch.kernel, launch.groups, 1, 1, self.group_size, 1, 1, 0, stream,
+                    parameters, NULL,
                 )
             require(self, "cuLaunchKernel", status)
             if launch.ends_checks:

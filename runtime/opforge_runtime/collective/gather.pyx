@@ -63,7 +63,7 @@ def infer(driver, x, concat, wait, out):
 
 @cython.final
 cdef class Gather:
-    """`take` and `result` are for the caller's thread. `run` meets the other ranks, in any thread."""
+    """`take` and `result` are for the caller's thread. `run` meets the other ranks, in any."""
 
     cdef object meeting, memory, library, out
     cdef str dtype, terms

@@ -40,7 +40,9 @@ cdef void stage(const Job* job, int k, const char* source, char* room) noexcept 
     cdef Py_ssize_t dense[MAX_DIMS]
     if job.scattered[k]:
         dense_strides(dense, view.shape + first, rank, view.dtype.size)
-        copy_block(raw, dense, source, view.strides + first, view.shape + first, rank, view.dtype.size)
+        copy_block(
+            raw, dense, source, view.strides + first, view.shape + first, rank, view.dtype.size
+        )
         if view.swapped:
             swap_bytes(raw, job.counts[k], view.dtype)
         source = raw
@@ -88,7 +90,7 @@ cdef void run_items(void* context, Py_ssize_t start, Py_ssize_t stop, char* scra
                 places[k] += rest % grid.shape[axis] * grid.strides[k][axis]
                 rest //= grid.shape[axis]
         start += run_length
-        for rest in range(run_length):
+        for _ in range(run_length):
             if not run_core(job, places, held, room):
                 store(&job.failure, REFUSED)
                 break

@@ -1,6 +1,6 @@
 """The `own` family: a project's template, over cores that its `shapes` declare."""
 
-from opforge_runtime.abi cimport MAX_OPERANDS, Attribute
+from opforge_runtime.abi cimport MAX_OPERANDS
 from opforge_runtime.core.output cimport accept_out, deliver, fresh, has_out
 from opforge_runtime.core.sizes cimport *
 from opforge_runtime.core.view cimport View, start_view
@@ -81,7 +81,9 @@ cdef class Family(Elementwise):
         return sizes
 
     cdef int refuse_shapes(self, Call* call, const Operands* operands) except -1:
-        given = [self.show_shape(call, self.slots[k], &operands.at[k].view) for k in range(self.inputs)]
+        given = [
+            self.show_shape(call, self.slots[k], &operands.at[k].view) for k in range(self.inputs)
+        ]
         given += [self.show(call, k) for k, x in enumerate(self.names) if x in sum(self.cores, ())]
         wanted = [f"({', '.join(map(str, ('...', *core)))})" for core in self.cores[:self.inputs]]
         raise ValueError(

@@ -82,7 +82,7 @@ cdef class Intake:
             return value
         if isinstance(value, (list, tuple)) and holds_foreign(value, 0):
             if depth == MAX_DIMS:
-                raise ValueError(f"{self.driver.name}: {self.label(slot, position)} nests too deeply")
+                raise ValueError(f"{self.driver.name}: {self.label(slot, -1)} nests too deeply")
             return [self.take(slot, position, item, depth + 1) for item in value]
         cdef Library library = library_of(value)
         if library is None:

@@ -53,7 +53,7 @@ cdef const Exchange* exchange_of(cls) except? NULL:
     capsule = getattr(cls, "__dlpack_c_exchange_api__", None)
     if not PyCapsule_IsValid(capsule, "dlpack_exchange_api"):
         return NULL
-    cdef const Exchange* table = <const Exchange*>PyCapsule_GetPointer(capsule, "dlpack_exchange_api")
+    table = <const Exchange*>PyCapsule_GetPointer(capsule, "dlpack_exchange_api")
     return table if table.major == 1 and table.describe else NULL
 
 
@@ -88,7 +88,7 @@ cdef object view_tensor(const Tensor* tensor, owner, bint writable):
 
 
 cdef object view_exported(value):
-    """`view_tensor` through `__dlpack__`. The capsule stays unclaimed, so it frees what it holds."""
+    """`view_tensor` through `__dlpack__`. The capsule stays unclaimed, so it frees its tensor."""
     cdef const Managed* managed
     if value.__dlpack_device__()[0] not in (<int>CPU, <int>PINNED):
         return None

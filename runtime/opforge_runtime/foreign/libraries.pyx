@@ -153,7 +153,7 @@ cdef class Jax(Library):
     cpdef wrap(self, array, like=None):
         if self.jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
             raise DTypeError(
-                f"the result has dtype {array.dtype}, which JAX holds only when jax_enable_x64 is set"
+                f"the result has dtype {array.dtype}, which JAX holds only with jax_enable_x64"
             )
         # An array that is not committed to a device can meet any other.
         devices = like.devices() if like is not None and like.committed else ()
@@ -179,8 +179,9 @@ cpdef Library library_of(value):
 
 
 cdef Library find(value):
-    for name, kind, cls in (("torch", Torch, "Tensor"), ("paddle", Paddle, "Tensor"), ("jax", Jax, "Array")):
-        if isinstance(value, getattr(sys.modules.get(name), cls, ())):
+    for name, kind in (("torch", Torch), ("paddle", Paddle), ("jax", Jax)):
+        cls = getattr(sys.modules.get(name), "Array" if kind is Jax else "Tensor", ())
+        if isinstance(value, cls):
             return kind(sys.modules[name])
     if not hasattr(type(value), "__dlpack__") or isinstance(value, np.ndarray):
         return None

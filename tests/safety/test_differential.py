@@ -83,6 +83,11 @@ def spoiled(call, pick):
         return call.replace(**{call.index_key: index})
     if call.integer_keys and pick.one_in(4):
         return call.replace(**{pick.one_of(*call.integer_keys): pick.one_of(*NO_INTEGERS)})
+    # With another shape, long operands may broadcast to billions of elements.
+    if call.name in (*COMPARISONS, "complex", "complex_grad") and any(
+        x.size > 2**11 for x in call.arrays()
+    ):
+        return call
     return builders.perturbed(call, pick)
 
 

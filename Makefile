@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The generator runs from the sources, so that `check` sees generated/ before a build refreshes it.
 OPFORGE := PYTHONPATH=codegen:runtime $(BIN)/python -m opforge_codegen
 PARALLEL := -q -n auto --maxprocesses 8 --dist loadgroup
-SOURCES := ops.yaml setup.py $(shell find codegen runtime -type f ! -name '*.so' ! -name '*.pyc')
+SOURCES := ops.yaml setup.py $(shell find codegen runtime layers -type f ! -name '*.so' ! -name '*.pyc')
 
 .PHONY: example test test-project test-long build generate check lint docs bench bench-gpu clean
 .PHONY: sanitize sanitize-address sanitize-thread

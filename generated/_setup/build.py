@@ -23,8 +23,10 @@ from setuptools.modified import newer_group
 #: Hears how many modules are compiled, and how many have to be.
 Progress = Callable[[int, int], None]
 
-#: The last four keep results the same on every instruction set, and let loops vectorise.
+#: The last three keep results the same on every instruction set, and let loops vectorise.
 _FLAGS = (
+    # clang would remark on Python's own flag for what -fwrapv does.
+    "-Wno-unused-command-line-argument",
     *("-g0", "-fvisibility=hidden", "-fno-plt", "-fwrapv", "-fno-strict-aliasing"),
     *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
 )

@@ -46,6 +46,7 @@ def test_arrays_inside_lists(library):
     x = library.put(np.array([3], "bfloat16"))
     got = library.get(ops.gather([[x], [x]], 1))
     assert (got.tolist(), got.dtype) == ([[3]], "bfloat16")
+    assert ops.diag(np.ones(2), 0, x[0]).tolist() == [[1, 3], [3, 1]]
     endless = [x]
     endless += [endless, endless]
     with pytest.raises(ValueError, match="gather: x nests too deeply"):
@@ -140,6 +141,7 @@ def test_a_dtype_is_never_narrowed(torch, jax, paddle):
         ops.gather(np.ones(2, "uint16"), paddle.to_tensor([0]))
     with pytest.raises(ops.DTypeError, match=r"gather: x: .*float8_e5m2"):
         ops.gather(torch.ones(2).to(torch.float8_e5m2), [0])
+    assert ops.eye(1, dtype=paddle.float16, like=paddle.ones([1])).dtype == paddle.float16
     assert ops.eye(1, dtype=torch.bfloat16, like=torch.ones(1)).dtype == torch.bfloat16
 
 
@@ -148,6 +150,8 @@ def test_gradients_and_traces_of_other_libraries_are_refused(jax, paddle):
     x.stop_gradient = False
     with pytest.raises(TypeError, match="gather: x expects a gradient"):
         ops.gather(x, [0])
+    with pytest.raises(TypeError, match="diag: padding_value expects a gradient"):
+        ops.diag(np.ones(2), 0, x[0])
     assert ops.less_than(x, 2).tolist() == [True, True]
     with paddle.no_grad():
         assert ops.gather(x, [0]).tolist() == [1]

@@ -44,6 +44,8 @@ cdef class Driver:
     # The slots that may hold an array, and those that may hold a list of them, as masks.
     cdef uint64_t array_slots
     cdef uint64_t list_slots
+    # Those for a number, which may be another library's 0-d array.
+    cdef uint64_t number_slots
 
     cdef object call(self, Call* call)
     cdef str supported(self)

@@ -54,6 +54,7 @@ cdef class Driver:
             self.optional[slot] = parameter.optional
             self.array_slots |= (parameter.form in ("array", "arrays", "like")) << slot
             self.list_slots |= (parameter.form == "arrays") << slot
+            self.number_slots |= (parameter.form in ("scalar", "float")) << slot
             if parameter.variable and not parameter.derived:
                 self.accepted[slot] = self.dtypes.mask(table[parameter.variable])
             else:
@@ -127,8 +128,9 @@ cdef class Driver:
         if dtype and self.accepted[slot] & bit(dtype):
             return dtype
         try:
-            is_torchs = type(value).__module__ == "torch"
-            descriptor = np.dtype(str(value).removeprefix("torch.") if is_torchs else value)
+            # PyTorch's and Paddle's dtypes print as `torch.float32` does.
+            foreign = type(value).__module__.partition(".")[0] in ("torch", "paddle")
+            descriptor = np.dtype(str(value).rpartition(".")[2] if foreign else value)
         except (TypeError, ValueError, SyntaxError):
             raise DTypeError(
                 f"{self.name}: {self.show(call, slot)}, which is no dtype; "

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 cdef enum:
     # A call that touches this many bytes empties the cache anyway, so it writes past it.
-    STREAM = 48 << 20
+    STREAM = 40 << 20
     # A table of this many bytes is likely outside a core's own caches, so its rows are prefetched.
     FAR = 512 << 10
 

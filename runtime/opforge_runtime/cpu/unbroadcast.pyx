@@ -12,7 +12,7 @@ from opforge_runtime.core.view cimport MAX_DIMS, dense_strides, divide_up, eleme
 from opforge_runtime.cpu.copy cimport copy_block, fill
 from opforge_runtime.cpu.grid cimport *
 from opforge_runtime.cpu.kernels cimport RowLoops, load_loops
-from opforge_runtime.cpu.map cimport Held, Walk, choose_access, cost_of, lay_out, run_tile, BUFFERED
+from opforge_runtime.cpu.map cimport Held, Walk, choose_access, cost_of, lay_out, run_tile
 
 cdef const RowLoops* row_loops = <const RowLoops*>load_loops("rows")
 

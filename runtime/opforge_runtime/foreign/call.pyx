@@ -3,6 +3,7 @@
 cimport cython
 from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
+from libc.stdint cimport uint64_t
 
 from opforge_runtime.backends.cuda_replay cimport Outline, Replay, outline_of
 from opforge_runtime.core.driver cimport ABSENT
@@ -48,9 +49,10 @@ cdef bint holds_foreign(value, int depth) noexcept:
 
 cdef bint has_foreign(Driver driver, PyObject** arguments) noexcept:
     cdef int slot = 0
-    while driver.array_slots >> slot:
+    cdef uint64_t slots = driver.array_slots | driver.number_slots
+    while slots >> slot:
         value = <object>arguments[slot]
-        if not PyArray_CheckExact(value) and driver.array_slots >> slot & 1:
+        if not PyArray_CheckExact(value) and slots >> slot & 1:
             if holds_foreign(value, 0):
                 return True
         slot += 1
@@ -102,10 +104,7 @@ cdef class Intake:
             self.intercepted |= not library.is_plain(value)
             if self.driver.differentiable and library.tracks(value) and self.form(slot) != "like":
                 if depth or library.name != "torch":
-                    raise TypeError(
-                        f"{self.driver.name}: {self.label(slot, position)} expects a gradient, "
-                        "which would be dropped; pass its .detach()"
-                    )
+                    self.refuse_gradient(slot, position)
                 self.tracked = True
         if self.intercepted:
             return value
@@ -118,6 +117,22 @@ cdef class Intake:
             return view
         self.elsewhere, self.unlent = True, self.label(slot, position)
         return value
+
+    cdef object take_number(self, int slot, value):
+        """Its library has no say in the result's kind, and gets no gradient."""
+        cdef Library library = library_of(value) if is_foreign(value) else None
+        if library is None:
+            return value
+        if self.driver.differentiable and library.tracks(value):
+            self.refuse_gradient(slot, -1)
+        view = library.borrow(value)
+        return value if view is None else view
+
+    cdef int refuse_gradient(self, int slot, Py_ssize_t position) except -1:
+        raise TypeError(
+            f"{self.driver.name}: {self.label(slot, position)} expects a gradient, which would be "
+            "dropped; pass its .detach()"
+        )
 
     cdef str form(self, int slot):
         return self.driver.info.parameters[slot].form
@@ -143,12 +158,12 @@ cdef object call_foreign(Driver driver, PyObject** arguments, bint direct):
     intake.driver, intake.direct = driver, direct
     cdef list values = [<object>arguments[slot] for slot in range(len(driver.names))]
     for slot in range(len(values)):
-        if not driver.array_slots >> slot & 1:
-            continue
         value = values[slot]
-        if driver.list_slots >> slot & 1 and isinstance(value, (list, tuple)):
+        if driver.number_slots >> slot & 1:
+            values[slot] = intake.take_number(slot, value)
+        elif driver.list_slots >> slot & 1 and isinstance(value, (list, tuple)):
             values[slot] = [intake.take(slot, k, item) for k, item in enumerate(value)]
-        else:
+        elif driver.array_slots >> slot & 1:
             values[slot] = intake.take(slot, -1, value)
     if intake.elsewhere and not (intake.intercepted or intake.tracked):
         result = on_a_device(driver, intake.library, values)

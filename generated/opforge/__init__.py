@@ -58,7 +58,6 @@ from opforge_runtime.pytorch import hook as _hook
 infer = _SUITE.infer
 registry = _SUITE.registry
 supports = _SUITE.supports
-__getattr__ = _SUITE.submodule
 _hook.introduce_when_needed(__name__)
 
 __all__ = [

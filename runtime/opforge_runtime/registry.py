@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
-from importlib.util import find_spec
 from itertools import filterfalse
-from types import MappingProxyType, ModuleType
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -148,13 +147,6 @@ class Suite:
         """Registers the ops with PyTorch."""
         ops: Mapping[str, Any] = import_module(f"{self.package}._torch").OPS
         return ops
-
-    def submodule(self, name: str) -> ModuleType:
-        """The package's `__getattr__`, which imports a submodule at its first use."""
-        full = f"{self.package}.{name}"
-        if not name.isidentifier() or name.startswith("_") or find_spec(full) is None:
-            raise AttributeError(f"module {self.package!r} has no attribute {name!r}")
-        return import_module(full)
 
     def _info(self, op: str) -> OpInfo:
         if op not in self.registry:

@@ -1,3 +1,5 @@
+from importlib import import_module
+
 import pytest
 
 from support import frameworks
@@ -5,7 +7,11 @@ from support import frameworks
 
 @pytest.fixture
 def torch():
-    return frameworks.require("torch")
+    """PyTorch, with `ops.torch` and `ops.nn` imported."""
+    module = frameworks.require("torch")
+    for name in ("opforge.torch", "opforge.nn"):
+        import_module(name)
+    return module
 
 
 @pytest.fixture

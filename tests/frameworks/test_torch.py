@@ -18,7 +18,7 @@ DIFFERENTIABLE = [name for name in OPS if name not in WITHOUT_GRADIENT]
 
 
 @pytest.fixture
-def host():
+def host(torch):
     return frameworks.Torch()
 
 

@@ -133,7 +133,9 @@ def test_in_pytorch(cores):
     a, v = torch.randn(2, 3, dtype=torch.float64, requires_grad=True), torch.randn(4, 3).double()
     assert torch.autograd.gradcheck(lambda a: cores.matvec(a, v, scale=2.0), a)
     torch.library.opcheck(torch.ops.cores.matvec.default, (a, v))
-    assert cores.torch.histogram(torch.tensor([1]).int(), 2)[0].tolist() == [0, 1]
+    from cores.torch import histogram
+
+    assert histogram(torch.tensor([1]).int(), 2)[0].tolist() == [0, 1]
 
 
 def test_the_command_checks_kernels_and_gradients(cores, folder):

@@ -72,7 +72,7 @@ def _mpi_world(op: str, size: str | None) -> Any:
         mpi = import_module("mpi4py.MPI")
     except (ImportError, RuntimeError) as error:
         raise RuntimeError(
-            f"{start} mpi4py does not load ({error}); install opforge[mpi]"
+            f"{start} mpi4py does not load ({error}); run pip install mpi4py"
         ) from None
     found = _module("mpi").engine_of(op, mpi.COMM_WORLD).size
     if size and size != str(found):

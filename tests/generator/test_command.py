@@ -128,6 +128,8 @@ def test_a_remembered_op_that_is_gone(run, spec):
 
 def test_missing_tools_and_a_failed_compile(run, spec, monkeypatch):
     run("generate", "--only", "flip")
+    # Cython would fork this process, in which other tests have started JAX's threads.
+    monkeypatch.setattr("os.cpu_count", lambda: 0)
     monkeypatch.setenv("CC", "no-such-cc")
     assert "'no-such-cc' was not found; install gcc" in run("build", code=1).err
     monkeypatch.setenv("CC", "false")

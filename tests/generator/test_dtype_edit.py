@@ -16,6 +16,7 @@ def suite_with(line):
     start = text.index("  less_than:")
     spec = yaml.safe_load(text[:start] + text[start:].replace(ALL, line, 1))
     spec["ops"] = {name: spec["ops"][name] for name in ("less_than", "gather")}
+    del spec["ops"]["gather"]["grad"]
     return yaml.safe_dump(spec, sort_keys=False)
 
 

@@ -47,7 +47,7 @@ def observe(folder, line):
         "check": "bfloat16" in section("opforge/_checks.py", "def check_less_than", "def check_g"),
         "stub": "bfloat16" in section("opforge/_entry.pyi", "def less_than", "def gather"),
         "docs": "bfloat16" in section("docs/ops/less_than.md", "## Dtypes", "## Examples"),
-        "matrix": section("docs/matrix.md", "less_than.md) | cpu", "\n").count("✓") == 2,
+        "matrix": section("docs/matrix.md", "less_than.md)", "\n").count("✓") == 2,
         "call": result == "[ True]",
         "error text": error.endswith("supported dtypes: bfloat16, float32"),
         "registry and docstring": answers == "True True",

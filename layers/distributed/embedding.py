@@ -181,7 +181,8 @@ class ShardedEmbedding:
             raise ops.DTypeError(f"{op}: out_grad has dtype {grad.dtype}, but needs {self._dtype}")
         if grad.shape != (shape := (*shape, self.embedding_dim)):
             raise ValueError(f"{op}: out_grad has shape {grad.shape}, but needs {shape}")
-        return grad.astype(np.float32) if self._dtype.name in ("float16", "bfloat16") else grad
+        is_half = grad.itemsize == 2 and grad.dtype.kind not in "iu"
+        return grad.astype(np.float32) if is_half else grad
 
     def _empty(self, rows: int, dtype: np.dtype[Any]) -> Any:
         """From the runtime's cache, since new pages would cost more than filling them."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from opforge_codegen.dtypes import BY_NAME, DType
+from opforge_codegen.dtypes import GROUPS, DType
 
 #: Results that IEEE 754 defines to the bit, and that compilers turn into instructions.
 EXACT = {"sqrt": 1, "floor": 1, "ceil": 1, "trunc": 1, "rint": 1, "copysign": 2, "fmod": 2}
@@ -56,8 +56,8 @@ class Binding:
 
 def bindings() -> list[Binding]:
     return [
-        Binding(name, BY_NAME[dtype])
+        Binding(name, dtype)
         for name in ARITY
-        for dtype in ("float32", "float64")
-        if name not in _INLINE or dtype != "float32"
+        for dtype in dict.fromkeys(dtype.compute for dtype in GROUPS["floating"])
+        if name not in _INLINE or dtype.storage != "float"
     ]

@@ -10,8 +10,8 @@ from opforge_runtime.cpu.copy cimport copy
 
 import numpy as np
 
-from opforge_runtime.collective import gather
-from opforge_runtime.collective.eager import eager
+# Loaded at the first call, since most programs make none.
+cdef object gather = None, eager = None
 
 
 cdef inline object played(Call* call, int slot, default):
@@ -29,6 +29,10 @@ cdef class Family(Driver):
         self.array_slots = 0
 
     cdef object call(self, Call* call):
+        global gather, eager
+        if gather is None:
+            from opforge_runtime.collective.eager import eager
+            from opforge_runtime.collective import gather
         x, out = argument(call, self.source), argument(call, self.out)
         concat, wait = played(call, self.concat, False), played(call, self.wait, True)
         if call.symbols:

@@ -123,6 +123,11 @@ def in_order(dtypes: Iterable[DType]) -> tuple[DType, ...]:
     return tuple(dtype for dtype in (*TABLE, WIDE) if dtype in chosen)
 
 
+def with_wide(domain: tuple[DType, ...]) -> tuple[DType, ...]:
+    """What a variable ranges over under exact promotion, which compares any integers as WIDE."""
+    return (*domain, WIDE) if any(dtype.rank <= WIDE.rank for dtype in domain) else domain
+
+
 @cache
 def promote(*dtypes: DType) -> DType:
     """NumPy's `result_type`: the first dtype that holds them all."""

@@ -176,8 +176,34 @@ class Op:
     formulas: Mapping[str, str] = field(default_factory=dict)
 
     @property
+    def data(self) -> tuple[DType, ...]:
+        """The dtypes of its first variable."""
+        return next(iter(self.variables.values()), ())
+
+    @property
     def promotes(self) -> bool:
         return "promote" in self.options
+
+    @property
+    def is_exact(self) -> bool:
+        return "exact" in self.options
+
+    @property
+    def is_collective(self) -> bool:
+        return any(p.form is Form.GROUP for p in self.signature.parameters)
+
+    def binders(self, variable: str) -> tuple[Parameter, ...]:
+        """The parameters whose dtype is `variable` itself."""
+        return tuple(
+            p
+            for p in self.signature.parameters
+            if p.element and not p.element.derive and p.variable == variable
+        )
+
+    def needs_equal_dtypes(self, variable: str) -> bool:
+        """Whether several arrays may bring `variable`, and have to agree on it."""
+        binders = self.binders(variable)
+        return not self.promotes and (len(binders) > 1 or binders[0].form is Form.ARRAYS)
 
     @property
     def attributes(self) -> tuple[Parameter, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from opforge_codegen import dtypes
-from opforge_codegen.dtypes import SELECTORS, WIDE, DType
+from opforge_codegen.dtypes import SELECTORS, DType
 from opforge_codegen.model import Op, Suite
 from opforge_codegen.spec.problems import unknown
 
@@ -52,7 +52,7 @@ class Selection:
             narrowed = [_narrow(op, wanted) for op in ops]
             for op, rest in zip(ops, narrowed, strict=True):
                 if not rest.backends and op.name in self.only:
-                    offered = ", ".join(map(str, next(iter(op.variables.values()))))
+                    offered = ", ".join(map(str, op.data))
                     raise SelectionError(f"--dtypes leaves {op.name} no dtype; it has {offered}")
             ops = [op for op in narrowed if op.backends]
         if not ops:
@@ -101,10 +101,6 @@ def _narrow(op: Op, wanted: set[DType]) -> Op:
             why = backend.why if excluded else None
             backends.append(replace(backend, dtypes=kept, excluded=excluded, why=why))
     variables = keep(op.variables)
-    # Exact promotion compares any two integers as WIDE.
-    domains = [
-        (*domain, WIDE) if any(dtype.rank <= WIDE.rank for dtype in domain) else domain
-        for domain in variables.values()
-    ]
+    domains = [dtypes.with_wide(domain) for domain in variables.values()]
     kernels = (k for k in op.kernels if all(map(tuple.__contains__, domains, k.binding)))
     return replace(op, variables=variables, backends=tuple(backends), kernels=tuple(kernels))

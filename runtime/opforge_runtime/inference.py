@@ -25,9 +25,9 @@ def infer(
     bound.apply_defaults()
     arguments = {name: _fold(value) for name, value in bound.arguments.items()}
     inputs = {name: value for name, value in arguments.items() if name != "out"}
-    # Folding a collective would need the other ranks.
-    unknown = driver.info.family == "collective" or any(
-        _is_unknown(inputs[p.name], p.form == "shape")
+    # What the other ranks of a group hold is never known.
+    unknown = any(
+        p.form == "group" or _is_unknown(inputs[p.name], p.form == "shape")
         for p in driver.info.parameters
         if p.name in inputs
     )

@@ -132,7 +132,7 @@ def test_a_kernel_that_is_not_its_body_is_caught(probed, session):
 
 def test_the_suite_passes(session):
     own = session(ROOT, "cpu")
-    checked = [op for op in own.project.suite.ops if op.bodies or op.family in families.BUILDERS]
+    checked = own.project.suite.ops
     assert {op.name: details(own, op) for op in checked} == {op.name: [] for op in checked}
 
 
@@ -182,8 +182,8 @@ def test_every_function_is_known():
     assert interpreter.FUNCTIONS.keys() == FUNCTIONS.keys()
 
 
-def test_sample_calls_are_of_real_families():
-    assert families.BUILDERS.keys() <= FAMILIES.keys()
+def test_every_family_has_sample_calls():
+    assert families.BUILDERS.keys() == FAMILIES.keys()
 
 
 @pytest.mark.parametrize(

@@ -106,8 +106,7 @@ def _signature(op: Op) -> str:
 
 def _formula(op: Op) -> str:
     """The body; or each of them under its dtypes, if they differ."""
-    data = next(iter(op.variables.values()))
-    bodies = _grouped((op.bodies[dtype], dtype.name) for dtype in data if dtype in op.bodies)
+    bodies = _grouped((op.bodies[dtype], dtype.name) for dtype in op.data if dtype in op.bodies)
     if len(bodies) < 2:
         return next(iter(bodies), "")
     return _labelled((_briefly(dtypes), body) for body, dtypes in bodies.items())

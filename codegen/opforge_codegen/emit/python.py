@@ -68,7 +68,7 @@ def stubs(op: Op) -> list[Stub]:
     forms = (Form.ARRAY, Form.ARRAYS, Form.LIKE, Form.DTYPE)
     anything = {p.name: "_b.object" for p in parameters(op) if p.form in forms}
     last = Stub(_stub_parameters(op, anything), array if "all" in op.options else "_t.Any")
-    if op.family == "collective":
+    if op.is_collective:
         return [*_collective_stubs(op, array), last]
     return [Stub(_stub_parameters(op, {"out": f"{array} | None"}), array), last]
 

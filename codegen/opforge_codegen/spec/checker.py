@@ -114,8 +114,6 @@ def _ops(context: OpContext, default: Narrowing) -> Iterable[Op]:
         context.report(node["template"], f"{cause} (a file of your own ends in {own.SUFFIX})")
     signature = _signature(context)
     if signature is None:
-        if entry.elementwise and hasattr(context, "signature"):
-            elementwise.check_names(context)
         return []
     variables = _variables(context, signature, declared)
     backends = tuple(_narrow(context, variables, name, *rule) for name, rule in narrowing.items())
@@ -168,6 +166,8 @@ def _signature(context: OpContext) -> Signature | None:
         return None
     signature = context.signature.parse()
     context.in_snippet(*context.signature.errors)
+    if signature is None:
+        elementwise.check_names(context)
     return signature
 
 

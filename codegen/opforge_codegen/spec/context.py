@@ -9,6 +9,7 @@ from opforge_codegen.spec.signature import SignatureParser
 class OpContext:
     """The entry, where it stands, and the ways to report a mistake in it."""
 
+    #: Set once the signature's syntax has been read.
     signature: SignatureParser
 
     def __init__(self, document: Document, name: Node, node: Node, entry: OpEntry) -> None:

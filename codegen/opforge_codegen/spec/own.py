@@ -3,7 +3,7 @@
 import itertools
 import re
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from opforge_codegen.dtypes import TABLE, DType
 from opforge_codegen.language import ir, library
 from opforge_codegen.language.operations import TypingError
 from opforge_codegen.model import Core, Form, Kernel, Op, Packing
-from opforge_codegen.spec import elementwise, names
+from opforge_codegen.spec import names, operands
 from opforge_codegen.spec.context import OpContext
 
 SUFFIX = ".j2"
@@ -69,7 +69,7 @@ def build(context: OpContext, draft: Op) -> list[Op]:
     entry, node = context.entry, context.node
     context.forbid("an op of a kernel family", "roles", "options")
     context.forbid("an 'elementwise' op", "align", "reduce", "promote")
-    elementwise.check_operands(context, draft, "an op with its own template")
+    operands.check(context, draft, "an op with its own template")
     backends = tuple(backend for backend in draft.backends if backend.name == "cpu")
     if not backends or (entry.backends and backends != draft.backends):
         context.report(
@@ -150,8 +150,8 @@ def _check_names(context: OpContext, op: Op) -> None:
         )
         if cause:
             context.report(context.node["shapes"], cause)
-    if len(op.attributes) + len(op.size_names) > elementwise.MAX_OPERANDS:
-        cause = f"an op has at most {elementwise.MAX_OPERANDS} attributes and named sizes"
+    if len(op.attributes) + len(op.size_names) > operands.MAX_OPERANDS:
+        cause = f"an op has at most {operands.MAX_OPERANDS} attributes and named sizes"
         context.report(context.node["shapes"], cause)
 
 
@@ -160,12 +160,12 @@ def _kernels(op: Op, loader: _Loader, path: str) -> Iterator[Kernel]:
         loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     template = environment.get_template(path)
-    for choice in itertools.product(*op.variables.values()):
-        binding: Mapping[str, DType] = dict(zip(op.variables, choice, strict=True))
-        results = (elementwise.dtype_of(element, binding) for element in op.signature.results)
+    for binding in operands.bindings(op):
+        choice = tuple(binding.values())
+        results = (operands.dtype_of(element, binding) for element in op.signature.results)
         loop = ir.Loop(
-            "__".join([op.name, *map(str, choice)]),
-            elementwise.inputs_of(op, binding),
+            operands.loop_name(op, binding),
+            operands.inputs_of(op, binding),
             tuple(map(ir.Operand, op.result_names, results)),
             results=(),
         )

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from opforge_codegen.dtypes import DType
-from opforge_codegen.model import Backend, Op
+from opforge_codegen.model import Backend, Form, Op
+from opforge_codegen.spec.operands import Binding
 from opforge_codegen.testing import devices, elementwise, families, references, templated
 from opforge_codegen.testing.estimate import Estimate, rounding_error, widened
 from opforge_codegen.testing.families import Arguments
@@ -20,7 +21,7 @@ from opforge_codegen.testing.report import Failure, Skip, mismatch, show_call
 _CALLS, _DEVICE_CALLS = 12, 3
 
 
-def bindings(backend: Backend, dtype: DType) -> Iterator[elementwise.Binding]:
+def bindings(backend: Backend, dtype: DType) -> Iterator[Binding]:
     """Each choice of the op's variables in which its data has `dtype`."""
     _, *others = backend.dtypes.values()
     for choice in itertools.product([dtype], *others):
@@ -50,7 +51,7 @@ class Cell:
             for _ in range(_CALLS if self.backend.name == "cpu" else _DEVICE_CALLS):
                 self._check_family(families.arguments(self.op, pick, self.dtype.name))
 
-    def _check_elementwise(self, binding: elementwise.Binding, arguments: Arguments) -> None:
+    def _check_elementwise(self, binding: Binding, arguments: Arguments) -> None:
         got, estimates = self._run(arguments), elementwise.interpret(self.op, binding, arguments)
         if not self.reference:
             return self._compare("its body in NumPy", arguments, got, estimates)
@@ -86,7 +87,8 @@ class Cell:
             return self.upload(value) if isinstance(value, np.ndarray) else value
 
         placed = {name: moved(value) for name, value in arguments.items()}
-        if "rows" in self.op.roles and self.op.family == "diagonal" and self.backend.name != "cpu":
+        has_arrays = any(p.form is not Form.DTYPE for p in self.op.signature.typed)
+        if self.backend.name != "cpu" and not has_arrays:
             if "like" not in self.op.roles:
                 raise Skip("only the role 'like' could pick a device")
             placed[self.op.roles["like"]] = self.upload(np.zeros(1, np.uint8))

@@ -1,20 +1,16 @@
 """Sample calls of an elementwise op, and what its body makes of them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from opforge_codegen.dtypes import DType
-from opforge_codegen.model import Element, Form, Op
-from opforge_codegen.spec.elementwise import dtype_of as declared_dtype
+from opforge_codegen.model import Form, Op
+from opforge_codegen.spec.operands import Binding, inputs_of
 from opforge_codegen.testing.estimate import Estimate
 from opforge_codegen.testing.families import Arguments, defaults
 from opforge_codegen.testing.interpreter import Interpreter
 from opforge_codegen.testing.picker import Array, Picker, Shape
-
-#: A dtype for each of an op's variables.
-Binding = Mapping[str, DType]
 
 #: Whole blocks of every vector width, and a tail.
 LENGTH = 259
@@ -23,13 +19,8 @@ _SPECIAL = (np.nan, np.inf, -np.inf, 0.0, 1.0, -1.0)
 _REQUIRED = {Form.FLOAT: 0.75, Form.INT: 2, Form.BOOL: False}
 
 
-def dtype_of(element: Element, binding: Binding, variable: str | None = None) -> np.dtype[Any]:
-    return np.dtype(declared_dtype(element, binding, variable).name)
-
-
 def input_dtypes(op: Op, binding: Binding) -> dict[str, np.dtype[Any]]:
-    parameters = op.signature.parameters
-    return {p.name: dtype_of(p.element, binding, p.variable) for p in parameters if p.element}
+    return {x.name: np.dtype(x.dtype.name) for x in inputs_of(op, binding)}
 
 
 def generic(pick: Picker, shape: Shape, dtype: np.dtype[Any]) -> Array:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from opforge_codegen.model import Op
+from opforge_codegen.spec.operands import Binding
 from opforge_codegen.testing import elementwise
 from opforge_codegen.testing.estimate import Estimate, widened
 from opforge_codegen.testing.families import Arguments
@@ -18,7 +19,7 @@ _STEPS = (1e-6, -1e-6, 3.14159e-6, -2.71828e-6)
 _ROUGH = 1e-2
 
 
-def check(op: Op, pick: Picker, binding: elementwise.Binding) -> None:
+def check(op: Op, pick: Picker, binding: Binding) -> None:
     """`op` is a generated gradient."""
     body = op.bodies[next(iter(binding.values()))]
     dtypes = elementwise.input_dtypes(op, binding)

@@ -15,7 +15,7 @@ import numpy as np
 from opforge_codegen.dtypes import DType
 from opforge_codegen.model import Backend, Op
 from opforge_codegen.project import Project
-from opforge_codegen.testing import cells, devices, families, gradients, references, templated
+from opforge_codegen.testing import cells, devices, gradients, references, templated
 from opforge_codegen.testing.picker import Picker
 from opforge_codegen.testing.report import Failure, Outcome, Skip, Verdict
 
@@ -53,8 +53,6 @@ class Session:
     def _cell(
         self, op: Op, backend: Backend, dtype: DType, reference: Callable[..., Any] | None
     ) -> None:
-        if not op.kernels and op.family not in families.BUILDERS:
-            raise Skip("no sample calls are known for its template")
         if not op.bodies and not reference:
             raise Skip("it has no reference")
         upload = devices.uploader(backend.name)

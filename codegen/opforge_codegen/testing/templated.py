@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from opforge_codegen.model import Gradient, Op, Packing, Source
+from opforge_codegen.spec.operands import Binding
 from opforge_codegen.testing import elementwise, families, references
 from opforge_codegen.testing.families import Arguments
 from opforge_codegen.testing.picker import Array, Picker
@@ -14,7 +15,7 @@ from opforge_codegen.testing.report import Failure, Skip, show_call
 _STEP, _TOLERANCE, _TRIALS = 1e-6, 1e-4, 4
 
 
-def arguments(op: Op, pick: Picker, binding: elementwise.Binding) -> Arguments:
+def arguments(op: Op, pick: Picker, binding: Binding) -> Arguments:
     """Floats are of order one. Integers are small, and none is negative."""
     drawn: Arguments = dict(pick.one_of(*elementwise.attributes(op, pick)))
     sizes = {name: pick.width() for name in op.size_names} | drawn

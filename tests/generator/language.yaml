@@ -78,6 +78,17 @@ ops:
       double = cdef + include
       data = double * NULL
       return data + n - i + sizeof
+  cast:
+    signature: "(x: int16, like: complex64) -> complex64"
+    elementwise: x + like
+  sums:
+    signature: "(x: T) -> T"
+    dtypes: {T: [float32]}
+    elementwise: x + x
+  pool:
+    signature: "(table: T, index: int32) -> T"
+    dtypes: {T: [float32]}
+    template: bag
   columns:
     signature: "(table: T, index: int32, axis: int = -1) -> T"
     dtypes: {T: [float32]}

@@ -202,6 +202,13 @@ def test_names_that_are_keywords_elsewhere(lingo):
     assert lingo.int(cdef=np.int32(1), include=2, NULL=3, n=4, i=5, sizeof=6) == 14
 
 
+def test_ops_may_have_the_names_of_the_helper_loops(lingo):
+    assert lingo.cast(np.int16([2]), 1j).tolist() == [2 + 1j]
+    assert lingo.where(True, np.int16([2]), np.complex64([1])).tolist() == [2]
+    assert lingo.sums(np.float32([2])).tolist() == [4]
+    assert lingo.pool(np.float32([[1], [2]]), np.int32([[0, 1]])).tolist() == [[3]]
+
+
 def test_families_serve_other_signatures(lingo):
     table = np.float32([[1, 2], [3, 4]])
     assert lingo.columns(table, np.int32([1])).tolist() == [[2], [4]]

@@ -15,6 +15,8 @@ from opforge_codegen.spec.context import OpContext
 MAX_OPERANDS = 16
 MAX_KERNELS = 256
 ATTRIBUTES = {Form.FLOAT: FLOAT64, Form.INT: INT64, Form.BOOL: BOOL}
+#: What the names of a package's other loops start with. All of them share one table.
+_HELPERS = ("cast", "sums")
 
 #: A dtype for each of an op's variables.
 Binding = Mapping[str, DType]
@@ -50,7 +52,8 @@ def bindings(op: Op) -> Iterator[Binding]:
 
 
 def loop_name(op: Op, binding: Binding) -> str:
-    return "__".join([op.name, *map(str, binding.values())])
+    stem = f"op__{op.name}" if op.name in _HELPERS else op.name
+    return "__".join([stem, *map(str, binding.values())])
 
 
 def dtype_of(element: Element, binding: Binding, variable: str | None = None) -> DType:

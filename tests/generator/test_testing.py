@@ -42,6 +42,11 @@ ops:
     examples: |
       >>> ops.wrong(np.float32(0)).item()
       0.0
+  shifted:
+    signature: "(x: T, *, k: int = -3, high: int = 9223372036854775807) -> tuple[T, T, T]"
+    dtypes: {T: [uint8, uint64]}
+    elementwise: x + k, max(x, k), min(x, high)
+    reference: sums:shifted
   unknown:
     signature: "(source: T) -> tuple[T, ...]"
     dtypes: {T: [int8]}
@@ -55,6 +60,9 @@ def touchy(x, y):
 
 def wrong(x, *, k=1.0):
     return k * x * x
+
+def shifted(x, *, k, high):
+    return x + k, np.where(x > k, x, 0), np.minimum(x, high)
 
 def swapped(x, y):
     return touchy(y, x)
@@ -93,6 +101,10 @@ def test_ill_conditioned_bodies_pass(probed, session):
     assert details(own, replace(own.project.suite.ops[0], reference=None)) == []
 
 
+def test_int_attributes_at_the_ends_of_their_range_pass(probed):
+    assert "ok      shifted: cpu (2 dtypes)\n" in probed[1].stdout
+
+
 def test_a_wrong_body_gradient_and_example_are_each_shown(probed):
     _, done = probed
     assert done.returncode == 1
@@ -101,7 +113,7 @@ def test_a_wrong_body_gradient_and_example_are_each_shown(probed):
         r"wrong_grad, finite differences:\s+the formula for x differs.*\s+k = 0\.\d+",
         r"wrong, examples:\s+Failed example:",
         r"skipped unknown: .*it has no reference",
-        r"5 passed, 3 failed, 1 skipped\n$",
+        r"7 passed, 3 failed, 1 skipped\n$",
     ):
         assert re.search(shown, done.stdout), done.stdout
 
@@ -197,6 +209,9 @@ def test_every_family_has_sample_calls():
         ("sqrt(x)", np.int8([2]), np.sqrt([2.0])),
         ("y = x\ny <<= 1\nreturn y // 0 | y", np.uint8([200]), np.uint8([144])),
         ("pi = 3\nreturn x * pi", np.int16([2]), np.int16([6])),
+        ("x + -n", np.uint64([1]), np.uint64([2**64 - 2])),
+        ("min(x, -n)", np.uint64([1]), np.uint64([2**64 - 3])),
+        ("max(x, -n)", np.uint64([1]), np.uint64([1])),
         ("-1 < x < n", np.uint64([0, 2**63]), np.array([True, False])),
     ],
 )

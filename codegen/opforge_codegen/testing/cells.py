@@ -28,6 +28,17 @@ def bindings(backend: Backend, dtype: DType) -> Iterator[Binding]:
         yield dict(zip(backend.dtypes, choice, strict=True))
 
 
+def _wide(arguments: Arguments) -> Arguments:
+    return {n: widened(x) if isinstance(x, np.ndarray) else x for n, x in arguments.items()}
+
+
+def _wraps(arguments: Arguments) -> bool:
+    """Whether a negative attribute may meet uint64, where a body wraps it and NumPy raises."""
+    values = arguments.values()
+    unsigned = any(isinstance(x, np.ndarray) and x.dtype == np.uint64 for x in values)
+    return unsigned and any(isinstance(x, int) and x < 0 for x in values)
+
+
 @dataclass(frozen=True)
 class Cell:
     op: Op
@@ -56,21 +67,22 @@ class Cell:
         if not self.reference:
             return self._compare("its body in NumPy", arguments, got, estimates)
         # In wide dtypes a reference is accurate, and in the op's own it rounds and wraps alike.
-        wide = {n: widened(x) if isinstance(x, np.ndarray) else x for n, x in arguments.items()}
         slacks = [estimate.slack for estimate in estimates]
         opinions = []
         with suppress(Failure):
-            opinions.append(self._consult(wide, got, slacks))
+            opinions.append(self._consult(_wide(arguments), got, slacks))
         try:
             opinions.append(self._consult(arguments, got, slacks))
-        except Failure:
+        except Failure as failure:
             if not opinions:
+                if isinstance(failure, references.Overflow) and _wraps(arguments):
+                    return self._compare("its body in NumPy", arguments, got, estimates)
                 raise
         self._compare(str(self.op.reference), arguments, got, *opinions)
 
     def _check_own(self, arguments: Arguments) -> None:
         got = self._run(arguments)
-        wide = {n: widened(x) if isinstance(x, np.ndarray) else x for n, x in arguments.items()}
+        wide = _wide(arguments)
         slacks = [templated.slack(x) + rounding_error(x) for x in got]
         self._compare(str(self.op.reference), arguments, got, self._consult(wide, got, slacks))
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opforge_codegen.dtypes import INT64
 from opforge_codegen.model import Form, Op
 from opforge_codegen.spec.operands import Binding, inputs_of
 from opforge_codegen.testing.estimate import Estimate
@@ -52,8 +53,10 @@ def attributes(op: Op, pick: Picker) -> Iterator[Arguments]:
         if parameter.form is Form.FLOAT:
             usual[name] = float(usual[name])
             varied[name] = (usual[name] or 1) * pick.integer(36, 56) / 64
+        elif parameter.form is Form.INT:
+            varied[name] = usual[name] + (1 if usual[name] + 1 in INT64.values else -1)
         else:
-            varied[name] = usual[name] + 1 if parameter.form is Form.INT else not usual[name]
+            varied[name] = not usual[name]
     aligned = {name: usual.get(name, -1) for name in op.roles.values()}
     yield from (usual | aligned, varied | aligned)
 

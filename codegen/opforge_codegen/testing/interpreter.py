@@ -190,6 +190,8 @@ class Interpreter:
             case ast.Attribute(operand, "real" | "imag" as part):
                 data, origin = self._value(operand)
                 return Value(getattr(data, part), origin)
+            case ast.Call(ast.Name("min" | "max" as name), [left, right]):
+                return self._extreme(name, self._value(left), self._value(right))
             case ast.Call(ast.Name(name), operands):
                 return self._apply(FUNCTIONS[name], *map(self._value, operands))
         raise NotImplementedError(ast.unparse(node))
@@ -235,6 +237,12 @@ class Interpreter:
             # A scalar is rounded to the array's own dtype.
             dtype = array.data.dtype
         return np.asarray(relation(a.data.astype(dtype), b.data.astype(dtype)))
+
+    def _extreme(self, name: str, a: Value, b: Value) -> Value:
+        if a.data.dtype.kind not in "iu" or b.data.dtype.kind not in "iu":
+            return self._apply(FUNCTIONS[name], a, b)
+        # Integers compare by value, before a negative one wraps to meet uint64.
+        return self._choose(self._compare(ast.Lt() if name == "min" else ast.Gt(), a, b), a, b)
 
     def _choose(self, condition: Array, a: Value, b: Value) -> Value:
         alike = a.data.dtype == b.data.dtype and a.origin == b.origin

@@ -16,6 +16,10 @@ from opforge_codegen.testing.report import Failure, show_call
 _OWN_ERROR = 1e-9
 
 
+class Overflow(Failure):
+    """A reference raised OverflowError, as NumPy does for an int that an array cannot hold."""
+
+
 def find(op: Op) -> Callable[..., Any] | None:
     """None if the op has none. A generated gradient need not have one where its op does."""
     if op.reference is None:
@@ -45,7 +49,8 @@ def results(op: Op, reference: Callable[..., Any], arguments: Arguments) -> list
     try:
         arrays = [np.asarray(result) for result in call(op, reference, copies)]
     except Exception as error:
-        raise Failure(f"{op.reference} raised {error!r}\n{show_call(arguments)}") from None
+        kind = Overflow if isinstance(error, OverflowError) else Failure
+        raise kind(f"{op.reference} raised {error!r}\n{show_call(arguments)}") from None
     if strange := [x for x in arrays if not np.can_cast(x.dtype, np.clongdouble)]:
         raise Failure(f"{op.reference} returned {strange[0]!r}, which is no array of numbers")
     return arrays

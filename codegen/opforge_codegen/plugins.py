@@ -3,21 +3,26 @@
 from dataclasses import replace
 from importlib.metadata import entry_points
 
+from opforge_codegen.dtypes import BY_NAME
 from opforge_codegen.model import Backend, Op, Suite
 
 
 def with_plugins(suite: Suite) -> Suite:
     """`generated/` never shows them, so that it depends on the spec alone."""
-    plugins = [entry.load() for entry in entry_points(group="opforge.backends")]
+    # A bare checkout has none, and its runtime may not be built.
+    if not entry_points(group="opforge.backends"):
+        return suite
+    from opforge_runtime.registry import plugin_dtypes
 
     def extended(op: Op) -> Op:
-        added = []
-        for plugin in plugins:
-            own = plugin.tables.get(suite.package, {}).get(op.name, ())
-            first = op.backends[0]
-            data = tuple(dtype for dtype in first.data if dtype.name in own)
-            if data and all(plugin.name != backend.name for backend in op.backends):
-                added.append(Backend(plugin.name, {**first.dtypes, next(iter(first.dtypes)): data}))
+        first, named = op.backends[0], {backend.name for backend in op.backends}
+        offers = plugin_dtypes(suite.package, op.name, [dtype.name for dtype in first.data])
+        data = next(iter(first.dtypes))
+        added = (
+            Backend(name, {**first.dtypes, data: tuple(BY_NAME[x] for x in offered)})
+            for name, offered in offers.items()
+            if offered and name not in named
+        )
         return replace(op, backends=(*op.backends, *added))
 
     return replace(suite, ops=tuple(map(extended, suite.ops)))

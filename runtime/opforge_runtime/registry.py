@@ -19,9 +19,6 @@ from opforge_runtime.errors import Given
 if TYPE_CHECKING:
     from opforge_runtime.backends import Backend, Device
 
-#: The families that compute, where the others only move bits.
-_ARITHMETIC = ("map", "bag", "scatter_add")
-
 
 def _has_doubles(name: str) -> bool:
     return np.empty(0, name).real.dtype == np.float64
@@ -31,6 +28,12 @@ def _installed() -> Mapping[str, "Backend"]:
     from opforge_runtime.backends import installed
 
     return installed()
+
+
+def plugin_dtypes(package: str, op: str, declared: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """For each installed backend, those of an op's `declared` dtypes that its own table has."""
+    tables = {name: backend.tables.get(package, {}) for name, backend in _installed().items()}
+    return {name: tuple(x for x in declared if x in t.get(op, ())) for name, t in tables.items()}
 
 
 class DTypeInfo(NamedTuple):
@@ -97,11 +100,13 @@ class OpInfo:
         """The dtypes of each type variable."""
         table = dict(self.table.get(backend) or next(iter(self.table.values())))
         if backend not in self.table:
-            plugin, data = _installed().get(backend), next(iter(table))
-            own = plugin.tables.get(self.package, {}).get(self.name, ()) if plugin else ()
-            table[data] = tuple(name for name in table[data] if name in own)
-        if lacks_float64 and self.family in _ARITHMETIC:
-            return {v: tuple(filterfalse(_has_doubles, names)) for v, names in table.items()}
+            data = next(iter(table))
+            table[data] = plugin_dtypes(self.package, self.name, table[data]).get(backend, ())
+        if lacks_float64:
+            from opforge_runtime.device.families import ARITHMETIC
+
+            if self.family in ARITHMETIC:
+                return {v: tuple(filterfalse(_has_doubles, names)) for v, names in table.items()}
         return table
 
     def __repr__(self) -> str:

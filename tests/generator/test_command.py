@@ -10,6 +10,7 @@ import pytest
 
 from opforge_codegen.cli import app
 from opforge_codegen.project import Project
+from opforge_runtime import backends
 from support.processes import ROOT, python, script
 
 SPEC = """\
@@ -80,6 +81,21 @@ def test_new_keeps_what_is_there(run, tmp_path):
 def test_new_refuses_a_name_that_would_not_import(run, tmp_path, name):
     assert "--package" in run("new", name, code=1).err
     assert not any(tmp_path.iterdir())
+
+
+def test_the_list_has_a_backend_that_makes_its_table_when_it_starts(run, spec, monkeypatch):
+    class Late(backends.Backend):
+        name = "late"
+        adopt = None
+
+        def __init__(self):
+            self.tables = {"demo": {"rows": ["int8"]}}
+
+    entry = SimpleNamespace(load=lambda: Late)
+    for module in ("importlib.metadata", "opforge_codegen.plugins"):
+        monkeypatch.setattr(f"{module}.entry_points", lambda group: [entry])
+    monkeypatch.setattr(backends, "installed", backends.installed.__wrapped__)
+    assert json.loads(run("list", "--json").out)["rows"]["late"] == ["int8"]
 
 
 def test_a_selection_is_remembered_until_the_next_generate(run, spec):

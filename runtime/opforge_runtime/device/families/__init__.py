@@ -12,3 +12,5 @@ DRIVERS = {
     "stack": moves.run_stack,
     "unstack": moves.run_unstack,
 }
+#: The families that compute, and so need a device's float64. The others only move bits.
+ARITHMETIC = ("map", "bag", "scatter_add")

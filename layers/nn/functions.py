@@ -5,19 +5,7 @@ from typing import Any
 import torch
 
 import opforge as ops
-
-
-def _sparse_gradient(
-    grad: torch.Tensor, ids: torch.Tensor, height: int, padding_idx: int | None
-) -> torch.Tensor:
-    return _coalesced(*ops.embedding_sparse_grad(grad, ids, height, padding_idx))
-
-
-def _coalesced(rows: torch.Tensor, values: torch.Tensor, height: int) -> torch.Tensor:
-    shape = height, values.shape[1]
-    return torch.sparse_coo_tensor(
-        rows[None], values, shape, is_coalesced=True, check_invariants=False
-    )
+from opforge_runtime.pytorch.gradients import sparse_gradient
 
 
 def _bag_of_each(ids: torch.Tensor, offsets: torch.Tensor | None) -> torch.Tensor:
@@ -38,8 +26,11 @@ class Lookup(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> Any:
-        gradient: Any = _sparse_gradient if ctx.sparse else ops.embedding_grad
-        return None, gradient(grad, *ctx.saved_tensors, ctx.height, ctx.padding_idx), None, None
+        (ids,) = ctx.saved_tensors
+        arguments = grad, ids, ctx.height, ctx.padding_idx
+        if ctx.sparse:
+            return None, sparse_gradient(*ops.embedding_sparse_grad(*arguments)), None, None
+        return None, ops.embedding_grad(*arguments), None, None
 
 
 class BagSums(torch.autograd.Function):
@@ -89,4 +80,4 @@ class BagSums(torch.autograd.Function):
             places[ctx.padding_idx] = count
         ranks = ops.gather(places, ids)
         values = ops.embedding_bag_grad(grad, ranks, count + 1, offsets, padding_idx=-1, **options)
-        return _coalesced(rows, values[:-1], ctx.height)
+        return sparse_gradient(rows, values[:-1], ctx.height)

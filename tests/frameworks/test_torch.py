@@ -7,7 +7,7 @@ import opforge as ops
 from support import frameworks
 from support.builders import samples
 from support.call import Call
-from support.compare import assert_matches, outcome
+from support.compare import assert_matches, outcome, parts
 from support.processes import script
 from support.suite import COMPARISONS, OPS, VIEWS, dtypes_of, each_op
 
@@ -77,6 +77,94 @@ def test_first_and_second_derivatives(torch, host, name, dispatched):
             assert torch.autograd.gradcheck(function, leaves, fast_mode=True)
             if name != "complex":
                 assert torch.autograd.gradgradcheck(function, leaves, fast_mode=True)
+
+
+@each_op(DIFFERENTIABLE)
+def test_function_transforms_agree_with_autograd(torch, host, name):
+    func = torch.func
+    for call, keys in smooth(host, name, "float64", 2):
+        key = keys[0]
+        first, *others = x if type(x := call.arguments[key]) is list else [x]
+
+        def function(x, call=call, key=key, others=others):
+            result = call.replace(**{key: [x, *others] if name == "stack" else x}).run()
+            return torch.cat([part.abs().square().flatten() for part in parts(result)])
+
+        def loss(x, function=function):
+            return function(x).sin().sum()
+
+        x = first.detach()
+        batch = torch.stack([x, 2 * x])
+        want = [torch.autograd.functional.jacobian(loss, example) for example in batch]
+        torch.testing.assert_close(func.grad(loss)(x), want[0])
+        torch.testing.assert_close(func.vjp(loss, x)[1](x.new_ones(()))[0], want[0])
+        torch.testing.assert_close(func.vmap(func.grad(loss))(batch), torch.stack(want))
+        summed = func.grad(lambda xs, loss=loss: func.vmap(loss)(xs).sum())
+        torch.testing.assert_close(summed(batch), torch.stack(want))
+        if name != "complex":
+            _, want = torch.autograd.functional.vhp(loss, x, x)
+            torch.testing.assert_close(func.vjp(func.grad(loss), x)[1](x)[0], want)
+
+
+def test_function_transforms_compile_and_never_drop_a_tangent(torch):
+    def loss(table):
+        return ops.stack([ops.embedding([1, 1], table), table]).square().sum()
+
+    table = torch.ones(2, 1)
+    compiled = torch.compile(torch.func.grad(loss), fullgraph=True, backend="aot_eager")
+    assert compiled(table).tolist() == [[2], [6]]
+    assert torch.func.jacrev(torch.func.jacrev(loss))(table).flatten().tolist() == [2, 0, 0, 6]
+    with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
+        torch.func.hessian(loss)(table)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("count", [0, 3])
+def test_vmap_takes_and_gives_lists(torch, count):
+    xs, shared = torch.arange(2.0 * count).view(2, count), torch.ones(2)
+    got = torch.vmap(lambda x: ops.stack([x, shared], 1), 1)(xs)
+    torch.testing.assert_close(got, torch.stack([xs.T, shared.expand(count, 2)], 2))
+    torch.testing.assert_close(torch.vmap(ops.stack_grad)(got), got.unbind(1))
+
+
+@pytest.mark.parametrize("number", [2**63, 2**70, -(2**63) - 1, 10**5000], ids=range(4))
+def test_ints_past_64_bits(torch, number):
+    for call in (
+        lambda op, x: op.less_than(x, number),
+        lambda op, x: op.less_than(number, op.less_than(x, x)),
+        lambda op, x: op.complex(x, number),
+        lambda op, x: op.diag(x, 0, number),
+        lambda op, x: op.diag(x[None], number),
+        lambda op, x: op.gather(x, [0], number),
+        lambda op, x: op.flatten(x, number),
+        lambda op, x: op.c_embedding([0], x[None], number),
+    ):
+        want = outcome(lambda: call(ops, np.ones(2)))  # noqa: B023
+        for op in (ops, ops.torch):
+            x = torch.ones(2, dtype=torch.float64, requires_grad=True)
+            got = outcome(lambda: call(op, x))  # noqa: B023
+            if isinstance(want, Exception):
+                assert (type(got), str(got)) == (type(want), str(want))
+                continue
+            assert got.tolist() == want.tolist()
+            if got.requires_grad:
+                got.abs().sum().backward()
+
+
+def test_a_gradient_that_pytorch_knows_to_be_zero(torch):
+    x = torch.ones(2, requires_grad=True)
+    ops.gather(x, [0]).sgn().sum().backward()
+    assert x.grad.tolist() == [0, 0]
+
+
+def test_an_exported_size_gets_no_bound(torch):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return ops.less_than(x, len(x)), ops.eye(x.shape[0], like=x)
+
+    sizes = [{0: torch.export.Dim("n")}]
+    exported = torch.export.export(Model(), (torch.ones(3),), dynamic_shapes=sizes, strict=True)
+    assert exported.module()(torch.ones(5))[1].shape == (5, 5)
 
 
 def test_scalars_numpy_arrays_and_promotion_in_a_graph(torch):
@@ -161,7 +249,7 @@ def test_scalars_that_change_between_compiled_calls(torch):
         return ops.less_than(x, number), ops.less_than(x, len(x)), ops.gather(x, []), rows
 
     compiled, x = torch.compile(function, fullgraph=True, backend="aot_eager"), torch.arange(3.0)
-    for number in (1.0, 2.0, 0.5, 1, 2, 3):
+    for number in (1.0, 2.0, 0.5, 2**70, 1, 2, 3, -(2**70)):
         torch.testing.assert_close(compiled(x, number), function(x, number))
 
 

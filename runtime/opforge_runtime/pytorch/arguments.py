@@ -12,6 +12,10 @@ from opforge_runtime.pytorch.shapes import dtype_name
 
 NUMBERS = (bool, int, float, complex, torch.SymInt, torch.SymFloat)
 ARRAY_FORMS = ("array", "arrays", "like")
+#: The last argument of every schema. It has the ints that no other can hold, as `position=hex`.
+LONG_INTS = "str? long__ints=None"
+
+_LIBRARY: Any = library_of(torch.empty(0, device="cpu"))
 
 
 def tensors_in(values: Sequence[Any]) -> list[torch.Tensor]:
@@ -33,11 +37,39 @@ def is_native(form: str, value: Any) -> bool:
     return type(value).__name__ == form or form == "choice"
 
 
+def _is_long(value: Any) -> bool:
+    if type(value) is not int:
+        return False
+    if not torch.compiler.is_compiling():
+        return not -(2**63) <= value < 2**63
+    from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
+
+    # An export refuses any guard on a size that the user has not bounded.
+    holds = statically_known_true if torch.compiler.is_exporting() else guard_or_false
+    return bool(holds(value < -(2**63)) or holds(value >= 2**63))
+
+
+def spell_long_ints(arguments: list[Any]) -> list[Any]:
+    """All of a schema's arguments, from those before `LONG_INTS`."""
+    long = {k: operator.index(x) for k, x in enumerate(arguments) if _is_long(x)}
+    if not long:
+        return arguments
+    text = " ".join([f"{k}={x:x}" for k, x in long.items()])
+    return [*(0 if k in long else x for k, x in enumerate(arguments)), text]
+
+
+def read_long_ints(arguments: list[Any]) -> list[Any]:
+    *values, text = arguments
+    for entry in (text or "").split():
+        position, _, digits = entry.partition("=")
+        values[int(position)] = int(digits, 16)
+    return values
+
+
 def wrap(array: Any, device: torch.device | None = None) -> torch.Tensor:
     """A contiguous ndarray that nothing else refers to, as a tensor."""
-    library = library_of(torch.empty(0))
-    assert library is not None
-    return library.wrap(np.asarray(array)).to(device or "cpu")
+    tensor = _LIBRARY.wrap(np.asarray(array))
+    return tensor if device is None else tensor.to(device)
 
 
 def _tensor(value: Any, device: torch.device | None) -> torch.Tensor:

@@ -1,7 +1,7 @@
 """An op's backward pass, which is calls of other ops as the spec says."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 
@@ -13,6 +13,11 @@ class Source(NamedTuple):
     shape: bool = False
     axis: int | None = None
 
+    def of(self, value: Any) -> Any:
+        if not self.shape:
+            return value
+        return value.shape if self.axis is None else value.shape[self.axis]
+
 
 class Gradient(NamedTuple):
     """A call that gives the gradient of each of `inputs`. Other arguments are constants."""
@@ -23,73 +28,95 @@ class Gradient(NamedTuple):
 
 
 class Backward:
-    """The two functions that `torch.library.register_autograd` takes."""
+    """Puts an op's results into autograd's graph, once they have been computed.
+
+    Like PyTorch's own ops, it records at one level of `torch.func`'s transforms, and leaves the
+    others to the dispatcher. `torch.library.register_autograd` refuses those transforms.
+    """
 
     def __init__(
         self,
         op: str,
-        arguments: Sequence[Any],
+        forms: Sequence[tuple[str, str]],
         gradients: Sequence[Gradient],
         ops: Mapping[str, Callable[..., Any]],
+        returns_list: bool,
     ) -> None:
-        """`arguments` are those of the op's schema."""
-        self.op, self.gradients, self.ops = op, gradients, ops
-        self.names = [argument.name for argument in arguments]
-        self.lists = {x.name for x in arguments if x.type == torch.ListType.ofTensors()}
-        sources = (x for gradient in gradients for x in gradient.arguments.values())
-        self.sources = [x for x in dict.fromkeys(sources) if isinstance(x, Source)]
+        self.op, self.ops, self.returns_list = op, ops, returns_list
+        self.gradients = [gradient for gradient in gradients if gradient.op in ops]
+        slots = {name: slot for slot, (name, _) in enumerate(forms)}
+        self.arrays = [(name, slots[name]) for name, form in forms if form == "array"]
+        self.lists = {name: slots[name] for name, form in forms if form == "arrays"}
+        named = (x for gradient in self.gradients for x in gradient.arguments.values())
+        sources = dict.fromkeys(x for x in named if isinstance(x, Source))
+        self.from_call = [(x, slots[x.name]) for x in sources if x.name in slots]
+        self.from_grad = [x for x in sources if x.name not in slots]
+        steps = {"forward": self._forward, "backward": self._backward, "jvp": self._jvp}
+        function = type(op, (torch.autograd.Function,), {k: staticmethod(steps[k]) for k in steps})
+        # `Function.apply` would go through all the levels.
+        self._apply = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
-    def prepare(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+    def attach(self, results: Any, values: Sequence[Any]) -> Any:
+        """`results`, a tensor or a tuple, with gradients for the op's arguments `values`."""
+        tensors = []
+        places: list[tuple[str, int | None]] = []
+        for name, slot in self.arrays:
+            if isinstance(values[slot], torch.Tensor):
+                tensors.append(values[slot])
+                places.append((name, None))
+        for name, slot in self.lists.items():
+            tensors += values[slot]
+            places += [(name, position) for position in range(len(values[slot]))]
+        return self._apply((results, values, places), *tensors)
+
+    def _forward(self, ctx: Any, call: tuple[Any, ...], *tensors: torch.Tensor) -> Any:
         """Keeps only what the gradients name, so a table is not kept for its height."""
-        given = dict(zip(self.names, inputs, strict=True))
-        kept = {x: _supplied(x, given) for x in self.sources if x.name in given}
-        ctx.tensors = [source for source in kept if isinstance(kept[source], torch.Tensor)]
-        ctx.save_for_backward(*map(kept.pop, ctx.tensors))
-        ctx.kept = kept
-        ctx.lists = {k: [x.dtype for x in v] for k, v in given.items() if k in self.lists}
+        results, values, ctx.places = call
+        kept: dict[Source, Any] = {}
+        saved: dict[Source, Any] = {}
+        for source, slot in self.from_call:
+            value = None if values[slot] is None else source.of(values[slot])
+            (saved if isinstance(value, torch.Tensor) else kept)[source] = value
+        ctx.save_for_backward(*saved.values())
+        ctx.kept, ctx.sources = kept, tuple(saved)
+        if self.lists:
+            ctx.are_complex = [x.is_complex() for x in tensors]
+        return results
 
-    def __call__(self, ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        kept = ctx.kept | dict(zip(ctx.tensors, ctx.saved_tensors, strict=True))
-        kept |= {x: _supplied(x, {"grad": grads[0]}) for x in self.sources if x not in kept}
-        # The dispatcher leaves out defaults at the end.
-        needs = dict(zip(self.names, ctx.needs_input_grad, strict=False))
-        wanted = [
-            k for k, need in needs.items() if (any(need) if k in self.lists else need is True)
-        ]
-        found: dict[str, Any] = {name: [None] * len(dtypes) for name, dtypes in ctx.lists.items()}
+    def _backward(self, ctx: Any, *grads: torch.Tensor) -> tuple[Any, ...]:
+        kept = ctx.kept | dict(zip(ctx.sources, ctx.saved_tensors, strict=True))
+        for source in self.from_grad:
+            kept[source] = source.of(list(grads) if self.returns_list else grads[0])
+        found: dict[str, Any] = {}
+        answers: list[Any] = [None] * len(ctx.needs_input_grad)
+        for k, (name, position) in enumerate(ctx.places):
+            if not ctx.needs_input_grad[k + 1]:
+                continue
+            if name not in found:
+                found = self._gradients(name, kept) | found
+            gradient = found[name] if position is None else found[name][position]
+            # A real input that was promoted gets the real part.
+            promoted = position is not None and gradient.is_complex() and not ctx.are_complex[k]
+            answers[k + 1] = gradient.real if promoted else gradient
+        return tuple(answers)
+
+    def _gradients(self, name: str, kept: Mapping[Source, Any]) -> dict[str, Any]:
+        """The gradient of the input `name`, and any others that come from the same call."""
         for inputs, op, arguments in self.gradients:
-            if op in self.ops and (served := [name for name in inputs if name in wanted]):
+            if name in inputs:
                 values = {k: kept[x] if isinstance(x, Source) else x for k, x in arguments.items()}
                 result = self.ops[op](**values)
-                if inputs[0] in self.lists:
-                    result = list(map(_fitted, result, ctx.lists[inputs[0]]))
-                results = result if isinstance(result, tuple) else (result,)
-                found |= {k: x for k, x in zip(inputs, results, strict=True) if k in served}
-                wanted = [name for name in wanted if name not in served]
-        if wanted:
-            raise NotImplementedError(f"{self.op} has no gradient for {wanted[0]} in this build")
-        return tuple(map(found.get, needs))
+                several = isinstance(result, tuple) and name not in self.lists
+                return dict(zip(inputs, result if several else (result,), strict=True))
+        raise NotImplementedError(f"{self.op} has no gradient for {name} in this build")
 
-    def as_function(self, kernel: Callable[..., Any]) -> type:
-        """An autograd function of `kernel`, which takes and returns no lists."""
-
-        def forward(ctx: Any, *inputs: Any) -> Any:
-            self.prepare(ctx, inputs, None)
-            return kernel(*inputs)
-
-        methods = {"forward": staticmethod(forward), "backward": staticmethod(self.__call__)}
-        return type(self.op, (torch.autograd.Function,), methods)
+    def _jvp(self, ctx: Any, *tangents: Any) -> NoReturn:
+        raise NotImplementedError(f"{self.op} has no forward-mode derivative")
 
 
-def _supplied(source: Source, given: Mapping[str, Any]) -> Any:
-    value = given[source.name]
-    if value is None:
-        return given.get(f"{source.name}__number")
-    if not source.shape:
-        return value
-    return value.shape if source.axis is None else value.shape[source.axis]
-
-
-def _fitted(gradient: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """A real input that was promoted gets the real part."""
-    return gradient if dtype.is_complex or not gradient.is_complex() else gradient.real
+def sparse_gradient(rows: torch.Tensor, values: torch.Tensor, height: int) -> torch.Tensor:
+    """The fields of `SparseRows` as the tensor that PyTorch's optimisers take."""
+    shape = height, values.shape[1]
+    return torch.sparse_coo_tensor(
+        rows[None], values, shape, is_coalesced=True, check_invariants=False
+    )

@@ -1,16 +1,27 @@
 """Registers a package's ops with `torch.library`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
 from opforge_runtime.errors import DTypeError
 from opforge_runtime.foreign.call import call_directly
-from opforge_runtime.pytorch import shapes
-from opforge_runtime.pytorch.arguments import NUMBERS, for_schema, is_native, tensors_in, wrap
+from opforge_runtime.pytorch import batching, shapes
+from opforge_runtime.pytorch.arguments import (
+    LONG_INTS,
+    NUMBERS,
+    for_schema,
+    is_native,
+    read_long_ints,
+    spell_long_ints,
+    tensors_in,
+    wrap,
+)
 from opforge_runtime.pytorch.gradients import Backward, Gradient, Source
 from opforge_runtime.results import SparseRows
 
@@ -19,12 +30,15 @@ if TYPE_CHECKING:
 
 __all__ = ["Gradient", "Op", "Source"]
 
+#: What a backward pass can keep as it is: it cannot change, or autograd would notice.
+_STEADY = frozenset({torch.Tensor, torch.nn.Parameter, type(None), str, *NUMBERS})
+
 
 class Op:
     """One op of a package. Calling it takes the op's own arguments, in order.
 
     In its schema, an elementwise op's input may be None, and a Python number stand in `x__number`.
-    `torch.compile` traces `run`, so that does nothing but rearrange arguments.
+    `torch.compile` traces `_dispatch`, so that does nothing but rearrange arguments.
     """
 
     def __init__(
@@ -35,7 +49,7 @@ class Op:
         functions: Mapping[str, Callable[..., Any]],
         *gradients: Gradient,
     ) -> None:
-        self.name, self.package, self.function = name, suite.package, functions[name]
+        self.name, self.function = name, functions[name]
         self.driver, info = suite.driver(self.name), suite.registry[self.name]
         self.forms = tuple((p.name, p.form) for p in info.parameters if p.name != "out")
         self.has_out = len(self.forms) < len(info.parameters)
@@ -44,28 +58,51 @@ class Op:
         self.returns_tuple = "-> tuple[" in info.signature
         names = [name for name, _ in self.forms]
         self.height = names.index(info.roles["rows"]) if "sparse" in info.options else None
-        self.library = torch.library.Library(suite.package, "FRAGMENT")
-        self.library.define(self.name + schema, tags=[torch.Tag.pt2_compliant_tag])
-        self.op = torch._library.utils.lookup_op(f"{suite.package}::{self.name}")
-        self.defaults = [argument.default_value for argument in self.op._schema.arguments]
-        self.tracked: Any = None
+        # The backward pass calls entry points, which go by the dispatcher only when they must.
+        entries = vars(import_module(f"{suite.package}._entry"))
+        self.entry = entries[name]
+        self.backward = Backward(name, self.forms, gradients, entries, self.returns_list)
+        self._register(suite.package, schema.replace(") -> ", f", {LONG_INTS}) -> "))
+
+    def _register(self, package: str, schema: str) -> None:
+        self.library = library = torch.library.Library(package, "FRAGMENT")
+        library.define(self.name + schema, tags=[torch.Tag.pt2_compliant_tag])
+        self.op = op = torch._library.utils.lookup_op(f"{package}::{self.name}")
+        self.defaults = [argument.default_value for argument in op._schema.arguments]
         if self.driver.views:
-            self.library.impl(self.name, self._view, "CompositeImplicitAutograd")
+            for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"):
+                library.impl(op, self._view, key)
             return
-        self.library.impl(self.name, self._kernel, "CompositeExplicitAutograd")
-        torch.library.register_fake(self.op, self._fake, lib=self.library)
-        backward = Backward(self.name, self.op._schema.arguments, gradients, functions)
-        torch.library.register_autograd(
-            self.op, backward, setup_context=backward.prepare, lib=self.library
-        )
-        if not (backward.lists or self.returns_list):
-            self.tracked = backward.as_function(self._kernel)
+        library.impl(op, self._kernel, "CompositeExplicitAutograd")
+        torch.library.register_fake(op, self._fake, lib=library)
+        torch.library.register_vmap(op, partial(batching.loop, op, self._fake), lib=library)
+        if self.differentiable:
+            library.impl(op, partial(self._autograd, op), "Autograd", with_keyset=True)
+        else:
+            library.impl(op, torch.library.fallthrough_kernel, "Autograd")
 
     def __call__(self, *values: Any) -> Any:
-        return self.run(values, True)
+        return self._dispatch(values)
 
     def run(self, values: Sequence[Any], dispatches: bool) -> Any:
-        """Plain tensors need only autograd, which takes a quarter of the dispatcher's time."""
+        """A call from an entry point. Plain tensors on the CPU need only autograd."""
+        if dispatches or (self.has_out and values[-1] is not None):
+            return self._dispatch(values)
+        if self.driver.views:
+            (x,) = tensors_in(values)
+            if not x.is_contiguous():
+                return self._dispatch(values)
+            return x.reshape(call_directly(self.driver, tuple(values)).shape)
+        result = call_directly(self.driver, tuple(values))
+        kept = [
+            value if form != "arrays" and type(value) in _STEADY else for_schema(form, value, None)
+            for (_, form), value in zip(self.forms, values, strict=False)
+        ]
+        if isinstance(result, SparseRows):
+            return SparseRows._make((*self.backward.attach(result[:2], kept), result.height))
+        return self.backward.attach(result, kept)
+
+    def _dispatch(self, values: Sequence[Any]) -> Any:
         tensors, out = tensors_in(values), values[-1] if self.has_out else None
         self._refuse_lost_gradients(values, out)
         device = tensors[0].device if tensors else None
@@ -79,8 +116,7 @@ class Op:
                 shapes.check(self.driver, (*values[:-1], None) if self.has_out else values)
                 checked = True
             arguments.append(for_schema(form, value, device))
-        op = self.op if dispatches or not self.tracked else self.tracked.apply
-        result = op(*arguments, *scalars)
+        result = self.op(*spell_long_ints([*arguments, *scalars]))
         if out is not None:
             return self._fill(out, result)
         if self.height is not None:
@@ -92,18 +128,15 @@ class Op:
     def _refuse_lost_gradients(self, values: Sequence[Any], out: Any) -> None:
         if not self.differentiable:
             return
-        forms = (*self.forms, ("out", "out"))
-        for (name, form), value in zip(forms, values, strict=False):
-            for x in tensors_in([value]) if form != "like" else ():
-                is_operand = form == "arrays" or (form == "array" and x is value)
-                if x.requires_grad and torch.is_grad_enabled() and not (is_operand and out is None):
-                    cause = "out= would drop" if out is not None else "it cannot get in this place"
-                    raise TypeError(
-                        f"{self.name}: {name} expects a gradient, which {cause}; pass its .detach()"
-                    )
-                dual = forward_ad._current_level >= 0 and not self.driver.views
-                if dual and forward_ad.unpack_dual(x).tangent is not None:
-                    raise NotImplementedError(f"{self.name} has no forward-mode derivative")
+        for (name, form), value in zip((*self.forms, ("out", "out")), values, strict=False):
+            is_operand = form == "arrays" or (form == "array" and isinstance(value, torch.Tensor))
+            if form == "like" or (is_operand and out is None):
+                continue
+            if any(map(_expects_gradient, tensors_in([value]))):
+                cause = "out= would drop" if out is not None else "it cannot get in this place"
+                raise TypeError(
+                    f"{self.name}: {name} expects a gradient, which {cause}; pass its .detach()"
+                )
 
     def _fill(self, out: Any, result: torch.Tensor) -> Any:
         if not isinstance(out, torch.Tensor):
@@ -121,13 +154,24 @@ class Op:
 
     def _own(self, given: Sequence[Any]) -> tuple[Any, ...]:
         """The op's arguments from the schema's. The dispatcher leaves out defaults at the end."""
-        values = [*given, *self.defaults[len(given) :]]
+        values = read_long_ints([*given, *self.defaults[len(given) :]])
         scalars = iter(values[len(self.forms) :])
         own = []
         for (_, form), value in zip(self.forms, values, strict=False):
             number = next(scalars, None) if form == "array" else None
             own.append(value if number is None else number)
         return (*own, None) if self.has_out else tuple(own)
+
+    def _autograd(self, op: Any, keys: torch.DispatchKeySet, *given: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            result = op.redispatch(keys & torch._C._after_autograd_keyset, *given)
+        tracked = torch.is_grad_enabled() and torch._C._any_requires_grad(*given)
+        if not tracked and forward_ad._current_level < 0:
+            return result
+        with enable_single_level_autograd_function():
+            if self.returns_list:
+                return list(self.backward.attach(tuple(result), self._own(given)))
+            return self.backward.attach(result, self._own(given))
 
     def _kernel(self, *given: Any) -> Any:
         result = call_directly(self.driver, self._own(given))
@@ -160,8 +204,13 @@ class Op:
             return result if tensors_in([*args, *kwargs.values()]) else _in_numpy(result)
 
         stand_in.__name__ = self.name
-        original = getattr(import_module(f"{self.package}._entry"), self.name)
-        torch.compiler.substitute_in_graph(original, skip_signature_check=True)(stand_in)
+        torch.compiler.substitute_in_graph(self.entry, skip_signature_check=True)(stand_in)
+
+
+def _expects_gradient(x: torch.Tensor) -> bool:
+    if x.requires_grad and torch.is_grad_enabled():
+        return True
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None
 
 
 def _device_of(values: Sequence[Any]) -> torch.device:

@@ -1,5 +1,6 @@
 """What the CUDA backend does beside running kernels."""
 
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import opforge as ops
 from opforge_runtime.backends import nvrtc
+from opforge_runtime.device import checks
 from support import devices
 from support.processes import script
 
@@ -106,6 +108,42 @@ def test_pytorchs_lazy_bits_gradients_and_versions(simulated):
     before = z._version
     ops.gather(z, [0], out=z)
     assert z._version > before
+
+
+def test_function_transforms(simulated):
+    torch = pytest.importorskip("torch")
+    table, ids = simulated.put(np.eye(3)), simulated.put(np.array([[2], [0]]))
+    for _ in range(3):
+        assert torch.vmap(lambda x: ops.embedding(x, table))(ids).equal(table[ids])
+        # The first call has no argument that the transform has touched.
+        _, back = torch.func.vjp(lambda x: ops.embedding(ids, table) + ops.embedding(ids, x), table)
+        assert back(table[ids])[0].diagonal().tolist() == [1, 0, 1]
+
+
+def test_a_sparse_tensor_is_refused_by_name(simulated):
+    with pytest.raises(TypeError, match="gather: x: it is not a dense array"):
+        ops.gather(simulated.put(np.eye(3)).to_sparse(), [0])
+
+
+def test_a_deferred_check_keeps_no_array_alive(simulated, monkeypatch):
+    monkeypatch.setattr(checks, "_flags", {})
+    table = simulated.put(np.eye(3))
+    with ops.deferred_index_checks():
+        ops.gather(table, [0])
+    watcher = weakref.ref(table)
+    del table
+    assert watcher() is None
+
+
+def test_waiting_in_a_capture_says_what_to_do(simulated, monkeypatch):
+    table, ids = simulated.put(np.eye(5)), simulated.put(np.arange(5))
+    refusal = simulated.driver.CUresult.CUDA_ERROR_CAPTURED_EVENT
+    for _ in range(2):
+        ops.gather(table, ids)
+    monkeypatch.setattr(simulated.driver, "cuEventSynchronize", lambda event: (refusal,))
+    for index in (ids, [0]):
+        with pytest.raises(RuntimeError, match=r"CAPTURED_EVENT; .*deferred_index_checks"):
+            ops.gather(table, index)
 
 
 def test_work_goes_to_the_callers_stream_with_the_context_restored(simulated):

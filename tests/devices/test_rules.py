@@ -7,7 +7,7 @@ import pytest
 
 import opforge as ops
 from opforge_runtime.backends.opencl import OpenCLDevice
-from support import data
+from support import data, layouts
 from support.builders import samples
 from support.call import Call
 from support.compare import check, outcome
@@ -87,6 +87,12 @@ def test_flatten_is_a_view_and_infer_takes_device_arrays(host):
     assert np.array_equal(host.get(flat), np.eye(4, 3).ravel())
     assert ops.infer("gather", table, ops.Spec((None,), "int8")) == ops.Spec((None, 3), "float32")
     assert ops.infer("flatten", table).shape == (12,)
+
+
+def test_a_complex64_must_be_aligned_as_one_word(opencl):
+    skewed = opencl.put(layouts.placed(np.complex64([1j]), np.zeros(2, "complex64"), 4))
+    with pytest.raises(ValueError, match="x is unaligned"):
+        ops.gather(skewed, [0])
 
 
 def test_two_contexts_are_two_devices(opencl):

@@ -14,7 +14,18 @@ from opforge_runtime.device.call import to_host
 from support.call import Call
 
 
-class Host:
+class Mover:
+    """Has `put`, which makes a NumPy array one of a library's, and `to_numpy` for the way back."""
+
+    def get(self, result):
+        """A whole result, of however many parts, in NumPy's arrays."""
+        if isinstance(result, tuple):
+            members = [self.get(x) for x in result]
+            return type(result)(*members) if hasattr(result, "_fields") else tuple(members)
+        return result if isinstance(result, int) else self.to_numpy(result)
+
+
+class Host(Mover):
     """Moves arrays to a device in their own layout, where its library has that, and back."""
 
     backend = "cuda"
@@ -30,13 +41,8 @@ class Host:
             )
         return self.wrap(raw, offset, x)
 
-    def get(self, result):
-        if isinstance(result, tuple):
-            members = [self.get(x) for x in result]
-            return type(result)(*members) if hasattr(result, "_fields") else tuple(members)
-        if isinstance(result, int):
-            return result
-        array = backends.adopt(result)
+    def to_numpy(self, x):
+        array = backends.adopt(x)
         assert array.device.backend.name == self.backend
         return to_host(array)
 

@@ -6,7 +6,7 @@ from importlib import import_module
 import numpy as np
 import pytest
 
-from support.devices import OnDevice
+from support.devices import Mover, OnDevice
 
 
 def require(name):
@@ -14,20 +14,15 @@ def require(name):
     return import_module(name) if needed else pytest.importorskip(name)
 
 
-class Library:
+class Library(Mover):
     lacks = ()
 
     def __init__(self):
         self.module = require(type(self).__name__.lower())
 
-    def get(self, result):
-        if isinstance(result, tuple):
-            members = [self.get(x) for x in result]
-            return type(result)(*members) if hasattr(result, "_fields") else tuple(members)
-        if isinstance(result, int):
-            return result
-        assert isinstance(result, getattr(self.module, self.kind))
-        return self.to_numpy(result).copy()
+    def to_numpy(self, x):
+        assert isinstance(x, getattr(self.module, self.kind))
+        return self.view(x).copy()
 
     def call(self, call):
         return OnDevice(self, call)
@@ -41,7 +36,7 @@ class Torch(Library):
             return self.put(x.view("int16")).view(self.module.bfloat16)
         return self.module.from_numpy(x.copy(order="K"))
 
-    def to_numpy(self, x):
+    def view(self, x):
         if x.dtype == self.module.bfloat16:
             return x.detach().view(self.module.int16).numpy().view("bfloat16")
         return x.detach().numpy()
@@ -53,7 +48,7 @@ class Jax(Library):
     def put(self, x):
         return self.module.device_put(x)
 
-    def to_numpy(self, x):
+    def view(self, x):
         return np.asarray(x)
 
 
@@ -68,5 +63,5 @@ class Paddle(Library):
             np.array(x.view("uint16") if x.dtype == "bfloat16" else x, order="C")
         )
 
-    def to_numpy(self, x):
+    def view(self, x):
         return x.numpy().view("bfloat16") if x.dtype == self.module.bfloat16 else x.numpy()

@@ -6,6 +6,7 @@ H100, and PoCL then runs the same source on the arguments that the backend packe
 
 import ctypes
 import re
+from contextlib import suppress
 
 import numpy as np
 import pyopencl as cl
@@ -19,10 +20,10 @@ CONTEXT = 99
 
 
 class CpuTorch(cuda_arrays.Torch):
-    def ordinal(self, value):
-        return 0 if isinstance(value, self.api.Tensor) else None
+    def gpu_of(self, tensor):
+        return 0 if tensor.is_cpu else None
 
-    def stream(self, sample):
+    def stream(self, place):
         return 7
 
 
@@ -48,15 +49,21 @@ class Driver:
         self.queue, self.streams, self.pinned, self.calls = queue, set(), [], []
         #: The calls that came from C, and each kernel and its words by handle.
         self.natives, self.functions, self.context = [], [], CONTEXT
+        self.judged, self.modules = set(), []
 
     def __getattr__(self, name):
-        """Constants are the real ones. A function must exist, and by default does nothing."""
+        """Constants are the real ones. A function by default does nothing."""
         real = getattr(driver, name)
         if not name.startswith("cu"):
             return real
 
         def function(*arguments):
             self.calls.append(name)
+            # The real one judges the arguments, and only then finds that there is no driver.
+            if (form := (name, *map(type, arguments))) not in self.judged:
+                with suppress(RuntimeError):
+                    real(*arguments)
+                self.judged.add(form)
             return 0, getattr(type(self), name[2:], lambda *_: None)(self, *arguments)
 
         return function
@@ -74,14 +81,17 @@ class Driver:
         self.pinned.append(function)
         return function
 
+    def DeviceGet(self, ordinal):
+        return driver.CUdevice(ordinal)
+
     def DevicePrimaryCtxRetain(self, device):
-        return CONTEXT
+        return driver.CUcontext(CONTEXT)
 
     def CtxGetCurrent(self, place):
         ctypes.c_size_t.from_address(place).value = self.context
 
     def EventCreate(self, flags):
-        return 5
+        return driver.CUevent(5)
 
     def DeviceGetAttribute(self, attribute, device):
         return 9 if attribute.name.endswith("MAJOR") else 0
@@ -98,20 +108,22 @@ class Driver:
     def ModuleLoadData(self, image):
         assert ctypes.string_at(image, 4) == b"\x7fELF"
         ours, theirs = (backends.installed()[name].primitives for name in ("cuda", "opencl"))
-        return theirs + self.last_source.removeprefix(ours)
+        self.modules.append(theirs + self.last_source.removeprefix(ours))
+        return driver.CUmodule(len(self.modules))
 
-    def ModuleGetFunction(self, source, name):
+    def ModuleGetFunction(self, module, name):
+        source = self.modules[int(module) - 1]
         fields = re.search(r"typedef struct \{([^}]*)\} Words", source)[1]
         words = sum(int(length or 1) for length in re.findall(r"(?:\[(\d+)\])?;", fields))
         kernel = backends.installed()["opencl"].device(self.queue).compile(source)
         self.functions.append((kernel, words))
-        return len(self.functions)
+        return driver.CUfunction(len(self.functions))
 
     def LaunchKernel(
         self, function, groups, y, z, threads, ty, tz, shared, stream, pointers, extra
     ):
         assert (y, z, ty, tz, shared, extra) == (1, 1, 1, 1, 0, 0)
-        kernel, words = self.functions[function - 1]
+        kernel, words = self.functions[int(function) - 1]
         self.streams.add(int(stream))
         *buffers, by_value = (ctypes.c_uint64 * kernel.num_args).from_address(pointers)
         for position, place in enumerate(buffers):

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,16 @@ from opforge_runtime.backends.interface import Backend, Device, DeviceArray, Sha
 #: A buffer is the address of this many bytes' boundary, and an offset the rest.
 _ALIGNMENT = 256
 
+#: What a user can do about an error of the driver's, by a part of its name.
+_ADVICE = {
+    "CAPTURE": "a call that is captured in a graph cannot wait, so it needs "
+    "deferred_index_checks(), no lists as arguments, and a result that the host does not read",
+    **dict.fromkeys(
+        ("INVALID_IMAGE", "NO_BINARY_FOR_GPU", "INSUFFICIENT_DRIVER"),
+        "NVIDIA's driver may be older than the installed NVRTC",
+    ),
+}
+
 
 class Cuda(Backend):
     name = "cuda"
@@ -28,7 +38,7 @@ class Cuda(Backend):
     def adopt(self, value: Any) -> DeviceArray | None:
         for library in LIBRARIES:
             if library.module in sys.modules and (ordinal := library.ordinal(value)) is not None:
-                return CudaDevice(self, gpu(ordinal), library, value).describe(value)
+                return CudaDevice(self, gpu(ordinal), library, value.device).describe(value)
         return None
 
 
@@ -57,8 +67,13 @@ class Gpu:
     def call(self, function: str, *arguments: Any) -> Any:
         status, *results = getattr(self.api, function)(*arguments)
         if status:
-            raise RuntimeError(f"{function} failed on {self.name}: {status!r}")
+            self.fail(function, status)
         return results[0] if results else None
+
+    def fail(self, function: str, status: int) -> NoReturn:
+        error = self.api.CUresult(status).name
+        advice = "".join(f"; {text}" for part, text in _ADVICE.items() if part in error)
+        raise RuntimeError(f"{function} failed on {self.name}: {error}{advice}")
 
     def address(self, function: str) -> int:
         """Of one of the driver's functions, for callers in C."""
@@ -97,15 +112,15 @@ gpu = functools.cache(Gpu)
 class CudaDevice(Device):
     """Work goes to the current stream of the library that a call's first array belongs to."""
 
-    def __init__(self, backend: Backend, gpu: Gpu, library: Library, sample: Any) -> None:
-        self.backend, self.gpu, self.library, self.sample = backend, gpu, library, sample
+    def __init__(self, backend: Backend, gpu: Gpu, library: Library, place: Any) -> None:
+        self.backend, self.gpu, self.library, self.place = backend, gpu, library, place
         self.name, self.kernels = f"{gpu.name} ({library.module})", gpu.kernels
         # Without a stream, a library could reuse working memory before our kernels are done.
         self._held: list[DeviceArray] = []
 
     @functools.cached_property
     def stream(self) -> Any:
-        return self.gpu.api.CUstream(self.library.stream(self.sample))
+        return self.gpu.api.CUstream(self.library.stream(self.place))
 
     def describe(self, native: Any) -> DeviceArray:
         native, address, shape, strides, dtype, writable = self.library.describe(native)
@@ -116,7 +131,7 @@ class CudaDevice(Device):
         return None, array.buffer + array.offset
 
     def empty(self, shape: Shape, dtype: np.dtype[Any]) -> DeviceArray:
-        array = self.describe(self.library.empty(self.sample, shape, dtype))
+        array = self.describe(self.library.empty(self.place, shape, dtype))
         if not self.library.has_stream:
             self._held.append(array)
         return array

@@ -23,7 +23,7 @@ class Layout(NamedTuple):
 
 
 class Library(ABC):
-    """`sample` is one of the call's arrays, which says where new ones go."""
+    """A `place` is the library's own object for a GPU, as an array's `device` gives it."""
 
     module: str
     #: Whether it orders work by a stream that we can use. If not, a call waits for its own work.
@@ -41,13 +41,13 @@ class Library(ABC):
     def describe(self, array: Any) -> Layout: ...
 
     @abstractmethod
-    def empty(self, sample: Any, shape: Shape, dtype: np.dtype[Any]) -> Any: ...
+    def empty(self, place: Any, shape: Shape, dtype: np.dtype[Any]) -> Any: ...
 
     def reshape(self, array: Any, shape: Shape) -> Any:
         """A view, which the strides are known to allow."""
         return array.reshape(shape)
 
-    def stream(self, sample: Any) -> int:
+    def stream(self, place: Any) -> int:
         return 0
 
     def note_write(self, array: Any) -> None:  # noqa: B027
@@ -71,7 +71,21 @@ class Torch(Library):
     module = "torch"
 
     def ordinal(self, value: Any) -> int | None:
-        return value.get_device() if isinstance(value, self.api.Tensor) and value.is_cuda else None
+        torch = self.api
+        if not isinstance(value, torch.Tensor) or (gpu := self.gpu_of(value)) is None:
+            return None
+        if value.is_nested or value.layout is not torch.strided:
+            raise TypeError("it is not a dense array")
+        # The dispatcher unwraps what `torch.func` has wrapped, as it would even our results.
+        is_wrapped = (
+            torch._C._are_functorch_transforms_active()
+            or torch._C._functorch.is_functorch_wrapped_tensor(value)
+            or not torch._C._has_storage(value)
+        )
+        return None if is_wrapped else gpu
+
+    def gpu_of(self, tensor: Any) -> int | None:
+        return tensor.get_device() if tensor.is_cuda else None
 
     def describe(self, array: Any) -> Layout:
         plain = array.resolve_conj().resolve_neg() if array.is_conj() or array.is_neg() else array
@@ -79,14 +93,14 @@ class Torch(Library):
         strides = tuple([stride * dtype.itemsize for stride in plain.stride()])
         return Layout(plain, plain.data_ptr(), tuple(plain.shape), strides, dtype, plain is array)
 
-    def empty(self, sample: Any, shape: Shape, dtype: np.dtype[Any]) -> Any:
+    def empty(self, place: Any, shape: Shape, dtype: np.dtype[Any]) -> Any:
         try:
-            return self.api.empty(shape, dtype=_to_torch(dtype), device=sample.device)
+            return self.api.empty(shape, dtype=_to_torch(dtype), device=place)
         except self.api.OutOfMemoryError as error:
             raise MemoryError(str(error)) from None
 
-    def stream(self, sample: Any) -> int:
-        return int(self.api.cuda.current_stream(sample.device).cuda_stream)
+    def stream(self, place: Any) -> int:
+        return int(self.api.cuda.current_stream(place).cuda_stream)
 
     def note_write(self, array: Any) -> None:
         if not array.is_inference():
@@ -102,12 +116,12 @@ class CuPy(Library):
     def describe(self, array: Any) -> Layout:
         return Layout(array, array.data.ptr, array.shape, array.strides, array.dtype)
 
-    def empty(self, sample: Any, shape: Shape, dtype: np.dtype[Any]) -> Any:
-        with sample.device:
+    def empty(self, place: Any, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        with place:
             return self.api.empty(shape, dtype)
 
-    def stream(self, sample: Any) -> int:
-        return int(self.api.cuda.get_current_stream(sample.device.id).ptr)
+    def stream(self, place: Any) -> int:
+        return int(self.api.cuda.get_current_stream(place.id).ptr)
 
 
 class Jax(Library):
@@ -129,10 +143,15 @@ class Jax(Library):
         strides = dense_strides(array.shape, array.dtype.itemsize)
         return Layout(array, address, array.shape, strides, array.dtype, writable=False)
 
-    def empty(self, sample: Any, shape: Shape, dtype: np.dtype[Any]) -> Any:
+    def empty(self, place: Any, shape: Shape, dtype: np.dtype[Any]) -> Any:
         if self.api.dtypes.canonicalize_dtype(dtype) != dtype:
             raise DTypeError(f"JAX holds {dtype} only when jax_enable_x64 is set")
-        return self.api.numpy.empty(shape, dtype, device=sample.device)
+        try:
+            return self.api.numpy.empty(shape, dtype, device=place).block_until_ready()
+        except self.api.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" in str(error):
+                raise MemoryError(str(error)) from None
+            raise
 
 
 LIBRARIES = (Torch(), CuPy(), Jax())

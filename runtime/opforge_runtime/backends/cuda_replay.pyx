@@ -75,15 +75,18 @@ cdef bint trace(Outline* outline, const Exchange* exchange, value) except -1:
     return outline.length <= MOST_WORDS
 
 
-cdef object tensor_class = None, parameter_class = None
+cdef object tensor_class = None, parameter_class = None, is_transforming = None
 
 
 cdef bytes outline_of(Outline* outline, const Exchange* exchange, list values):
     """What calls that may share a replay have in common, or None."""
-    global tensor_class, parameter_class
+    global tensor_class, parameter_class, is_transforming
     if tensor_class is None:
         import torch
         tensor_class, parameter_class = torch.Tensor, torch.nn.Parameter
+        is_transforming = torch._C._are_functorch_transforms_active
+    if is_transforming():
+        return None
     outline.length = outline.count = 0
     for value in values:
         if not trace(outline, exchange, value):
@@ -115,7 +118,7 @@ cdef class Replay:
         (<size_t*>&self.launch)[0] = self.gpu.address("cuLaunchKernel")
         (<size_t*>&self.record)[0] = self.gpu.address("cuEventRecord")
         (<size_t*>&self.wait)[0] = self.gpu.address("cuEventSynchronize")
-        empty = partial(torch.empty, device=device.sample.device)
+        empty = partial(torch.empty, device=device.place)
         self.out_of_memory, self.makers, self.launches = torch.OutOfMemoryError, [], []
         # The place and distance of each array that the tape numbers. All scratch is one tensor.
         arrays, scratch = [(k, 0) for k in range(tape.given)], 0
@@ -210,5 +213,5 @@ cdef class Replay:
 
 cdef inline int require(Replay replay, str function, int status) except -1:
     if status:
-        raise RuntimeError(f"{function} failed on {replay.gpu.name}: CUresult {status}")
+        replay.gpu.fail(function, status)
     return 0

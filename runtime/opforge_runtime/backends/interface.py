@@ -1,7 +1,8 @@
 """What a backend provides. docs/backends.md says how to write one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import numpy as np
@@ -127,6 +128,17 @@ class Device(ABC):
 
     def finish(self, written: Sequence[DeviceArray]) -> None:  # noqa: B027
         """Called when all of a call's work is queued, with the arrays that it writes."""
+
+    @contextmanager
+    def working(
+        self, arrays: Sequence[DeviceArray], written: Sequence[DeviceArray]
+    ) -> Iterator[None]:
+        """`begin`, and then `finish` with what `written` holds by that time."""
+        self.begin(arrays)
+        try:
+            yield
+        finally:
+            self.finish(written)
 
 
 class Backend(ABC):

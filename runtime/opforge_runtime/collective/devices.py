@@ -1,7 +1,5 @@
 """What a collective does with device arrays. Each method has a twin in the family's driver."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +8,7 @@ import numpy as np
 from opforge_runtime.backends import DeviceArray
 from opforge_runtime.collective.meeting import Meeting
 from opforge_runtime.device import layout, maps
-from opforge_runtime.device.call import _check_out
+from opforge_runtime.device.call import check_out, new_result
 from opforge_runtime.errors import DTypeError
 
 if TYPE_CHECKING:
@@ -27,29 +25,16 @@ class DeviceMemory:
                 "torch.distributed group with the NCCL backend"
             )
 
-    @contextmanager
-    def _writing(self, out: DeviceArray, source: DeviceArray) -> Iterator[None]:
-        self.device.begin([out, source])
-        try:
-            yield
-        finally:
-            self.device.finish([out])
-
     def result(self, shape: tuple[int, ...], dtype: str, out: Any = None) -> DeviceArray:
         self.rule.result(shape, dtype, out, described=True)
         if isinstance(out, DeviceArray):
             if prod(shape) or not out.writable:
-                _check_out(self.op, out)
+                check_out(self.op, out)
             return out
         try:
-            return self.device.empty(shape, np.dtype(dtype))
+            return new_result(self.op, self.device, shape, np.dtype(dtype))
         except DTypeError as error:
             raise DTypeError(f"{self.op}: {error}") from None
-        except MemoryError:
-            raise MemoryError(
-                f"{self.op}: no memory on {self.device.name} for a result of shape {shape} and "
-                f"dtype {dtype}"
-            ) from None
 
     def is_dense(self, array: DeviceArray) -> bool:
         return layout.is_contiguous(array)
@@ -59,7 +44,7 @@ class DeviceMemory:
 
     def copy(self, out: DeviceArray, source: DeviceArray) -> None:
         if prod(out.shape):
-            with self._writing(out, source):
+            with self.device.working([out, source], [out]):
                 maps.copy(out, source)
 
     def part(self, whole: DeviceArray, start: int, like: DeviceArray) -> DeviceArray:
@@ -72,5 +57,5 @@ class DeviceMemory:
             self.copy(self.part(whole, 0, piece), piece)
             return
         meeting.agree(terms)
-        with self._writing(whole, piece):
+        with self.device.working([whole, piece], [whole]):
             meeting.engine.gather_on_device(piece, whole, sizes)

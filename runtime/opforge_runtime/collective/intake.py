@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opforge_runtime.device.dispatch import _adopt
+from opforge_runtime.device.dispatch import adopt_argument
 from opforge_runtime.errors import DTypeError
 from opforge_runtime.foreign.libraries import Library, library_of
 
@@ -29,7 +29,7 @@ def lend(op: str, label: str, value: Any) -> Any:
         except (TypeError, ValueError, BufferError) as error:
             kind = DTypeError if isinstance(error, DTypeError) else TypeError
             raise kind(f"{op}: {label}: {error}") from None
-    adopted = _adopt(op, label, value, {})
+    adopted = adopt_argument(op, label, value, {})
     if library and adopted is value:
         raise TypeError(
             f"{op}: {label} is not a dense array in the host's memory, and no installed backend "

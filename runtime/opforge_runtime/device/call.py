@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opforge_runtime.backends.interface import Device, DeviceArray, Flag
+from opforge_runtime.backends.interface import Device, DeviceArray, Flag, Shape
 from opforge_runtime.device import checks, layout, maps, tape
 from opforge_runtime.device.launch import Element, temporary
 from opforge_runtime.device.sums import Lanes
@@ -78,7 +78,7 @@ class Call:
     def _plan_and_run(self, driver: Callable[["Call"], Any], recorded: tape.Tape) -> Any:
         self._check(self.arguments)
         if self.out:
-            _check_out(self.info.name, self.out)
+            check_out(self.info.name, self.out)
         token = tape.recording.set(recorded)
         try:
             return driver(self)
@@ -118,14 +118,7 @@ class Call:
         return Lanes(*self.code.LANES[dtype.name])
 
     def new(self, shape: tuple[Any, ...], dtype: np.dtype[Any]) -> DeviceArray:
-        try:
-            self.written.append(self.device.empty(shape, dtype))
-        except MemoryError:
-            nbytes = math.prod(shape) * dtype.itemsize
-            raise MemoryError(
-                f"{self.info.name}: no memory on {self.device.name} for a result of shape {shape} "
-                f"and dtype {dtype}, {nbytes} bytes"
-            ) from None
+        self.written.append(new_result(self.info.name, self.device, shape, dtype))
         tape.note(tape.New(shape, dtype), self.written[-1])
         return self.written[-1]
 
@@ -172,12 +165,19 @@ class Call:
             )
 
 
-def to_host(array: DeviceArray) -> NDArray[Any]:
-    array.device.begin([array])
+def new_result(op: str, device: Device, shape: Shape, dtype: np.dtype[Any]) -> DeviceArray:
     try:
+        return device.empty(shape, dtype)
+    except MemoryError:
+        raise MemoryError(
+            f"{op}: no memory on {device.name} for a result of shape {shape} and dtype {dtype}, "
+            f"{math.prod(shape) * dtype.itemsize} bytes"
+        ) from None
+
+
+def to_host(array: DeviceArray) -> NDArray[Any]:
+    with array.device.working([array], []):
         return array.device.download(maps.contiguous(array))
-    finally:
-        array.device.finish([])
 
 
 def _outline(values: Iterable[Any]) -> tuple[object, ...] | None:
@@ -197,7 +197,7 @@ def _outline(values: Iterable[Any]) -> tuple[object, ...] | None:
     return tuple(outline)
 
 
-def _check_out(op: str, out: DeviceArray) -> None:
+def check_out(op: str, out: DeviceArray) -> None:
     if not out.writable:
         raise ValueError(f"{op}: out is read-only, but must be writable")
     if not layout.is_contiguous(out):

@@ -9,13 +9,17 @@ import numpy as np
 
 from opforge_runtime import backends
 from opforge_runtime.backends.interface import DeviceArray
+from opforge_runtime.foreign.libraries import library_of
 
 if TYPE_CHECKING:
     from opforge_runtime.registry import OpInfo, Suite
 
 
-def _adopt(op: str, label: str, value: Any, found: dict[str, Any]) -> Any:
-    """`value`, or its DeviceArray. Arrays that lie somewhere are noted in `found`."""
+def adopt_argument(op: str, label: str, value: Any, found: dict[str, Any]) -> Any:
+    """`value`, or its DeviceArray. Arrays that lie somewhere are noted in `found`.
+
+    None there is a library's array that no backend can read, such as a wrapper of `torch.vmap`.
+    """
     if isinstance(value, np.ndarray):
         if value.ndim or label == "out":
             found[label] = value
@@ -25,8 +29,11 @@ def _adopt(op: str, label: str, value: Any, found: dict[str, Any]) -> Any:
     except (TypeError, ValueError) as error:
         raise type(error)(f"{op}: {label}: {error}") from None
     if array is None:
+        if library_of(value):
+            found[label] = None
         return value
-    part = array.dtype.alignment
+    # Kernels move an element in words of up to 8 bytes, so a complex64 as one.
+    part = min(array.dtype.itemsize, 8)
     if not array.dtype.isnative or math.gcd(part, array.offset, *array.strides) != part:
         raise ValueError(
             f"{op}: {label} is unaligned or byte-swapped, which a device array may not be"
@@ -36,20 +43,22 @@ def _adopt(op: str, label: str, value: Any, found: dict[str, Any]) -> Any:
 
 
 def dispatch(suite: "Suite", info: "OpInfo", values: Sequence[Any]) -> tuple[Any, object]:
-    """A call's result, or NotImplemented if it has no device array; and perhaps its replay."""
+    """A call's result, or NotImplemented if no device can make it; and perhaps its replay."""
     arguments, found = {}, dict[str, Any]()
     for (name, form, *_), value in zip(info.parameters, values, strict=True):
         if form == "arrays" and isinstance(value, list | tuple):
-            value = [_adopt(info.name, f"{name}[{k}]", x, found) for k, x in enumerate(value)]
+            value = [
+                adopt_argument(info.name, f"{name}[{k}]", x, found) for k, x in enumerate(value)
+            ]
         elif value is not None and form in ("array", "arrays", "like"):
-            value = _adopt(info.name, name, value, found)
+            value = adopt_argument(info.name, name, value, found)
             if form == "arrays" and isinstance(value, DeviceArray) and value.shape:
                 # Its slices stand for the arrays.
                 (count, *shape), (step, *strides) = value.shape, value.strides
                 value = [value.view((*shape,), (*strides,), k * step) for k in range(count)]
         arguments[name] = value
     arrays = [array for array in found.values() if isinstance(array, DeviceArray)]
-    if not arrays:
+    if not arrays or any(array is None for array in found.values()):
         return NotImplemented, None
     device = arrays[0].device
     places = {x.device.name if isinstance(x, DeviceArray) else "cpu": k for k, x in found.items()}

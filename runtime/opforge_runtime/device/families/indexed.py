@@ -94,12 +94,9 @@ def to_dense(native_rows: Any, native_values: Any, height: int) -> Any:
         raise TypeError("to_dense: rows and values must be arrays of one kind")
     device = rows.device = values.device
     written: list[DeviceArray] = []
-    device.begin([rows, values])
-    try:
+    with device.working([rows, values], written):
         dense = device.empty((height, *values.shape[1:]), values.dtype)
         maps.copy(dense, bytes(values.dtype.itemsize))
         indices.take(values, dense, 0, Index(rows, indices.below(height)), put=True)
         written.append(dense)
-    finally:
-        device.finish(written)
     return dense.native

@@ -1,11 +1,11 @@
 """The families that only rearrange: diagonals, reshaping, joining and splitting."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from opforge_runtime.backends.interface import DeviceArray
+from opforge_runtime.backends.interface import DeviceArray, Shape
 from opforge_runtime.device import layout, maps
 from opforge_runtime.device.call import Call
 from opforge_runtime.device.launch import Element, launch, walk
@@ -31,9 +31,9 @@ def run_diagonal(call: Call) -> Any:
 
 
 def run_reshape(call: Call) -> Any:
-    source, shape = call.role("source"), call.results[0].shape
-    if (strides := layout.reshaped_strides(source, shape)) is not None:  # type: ignore[arg-type]
-        return call.device.reshape(source, shape, strides)  # type: ignore[arg-type]
+    source, shape = call.role("source"), cast(Shape, call.results[0].shape)
+    if (strides := layout.reshaped_strides(source, shape)) is not None:
+        return call.device.reshape(source, shape, strides)
     result = call.new(shape, source.dtype)
     maps.copy(
         result.view(source.shape, layout.dense_strides(source.shape, source.dtype.itemsize)), source

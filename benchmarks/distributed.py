@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +30,9 @@ LARGE, LARGE_TARGET, SMALL_TARGET = 2**20, "1.1x the time", "15 us more"
 #: A table's height and width, and the ids that a rank looks up.
 LOOKUPS = ((30_000, 768, 8192), (1_000_000, 32, 65_536))
 LOOKUP_TARGET = "0.5x the time"
+LAWS: tuple[Law, ...] = ("uniform", "zipf")
+#: The bytes in which a floor's ranks compare their arguments.
+CHECK = 64
 TURNS, TURN = 11, 0.02  # turns that each side takes, and the seconds that one should last
 
 
@@ -37,6 +40,8 @@ class Case(NamedTuple):
     name: str
     ours: Call
     peer: Call
+    #: The least that any way with a check of the ranks' arguments must do, on the bare engine.
+    floor: Call
     target: str
 
 
@@ -60,6 +65,9 @@ class Mpi:
     def add_up(self, x: Any) -> Any:
         self.group.Allreduce(self.mpi.IN_PLACE, x)
         return x
+
+    def swap(self, sent: Any, received: Any) -> None:
+        self.group.Sendrecv(sent, 1 - self.rank, recvbuf=received)
 
 
 class Gloo:
@@ -85,19 +93,38 @@ class Gloo:
         self.dist.all_reduce(x)
         return x
 
+    def swap(self, sent: Any, received: Any) -> None:
+        other = 1 - self.rank
+        for request in (self.dist.irecv(received, other), self.dist.isend(sent, other)):
+            request.wait()
+
 
 Engine = Mpi | Gloo
 ENGINES = {engine.name: engine for engine in (Mpi, Gloo)}
+
+
+def swapping(engine: Engine, *sizes: int) -> Call:
+    """The two ranks trade messages of so many bytes, one size after the other."""
+    pairs = [[engine.put(np.ones(size, np.uint8)) for _ in range(2)] for size in sizes]
+    return lambda: [engine.swap(*pair) for pair in pairs]
 
 
 def gathering(engine: Engine, label: str, nbytes: int) -> Case:
     x = engine.put(np.random.default_rng(engine.rank).random(nbytes // 4, np.float32))
     out = engine.put(np.empty((RANKS, len(x)), np.float32))
     small = SMALL_TARGET if isinstance(engine, Mpi) else ""
+    send = swapping(engine, *[CHECK] * (nbytes > CHECK), nbytes)
+    own, place = np.asarray(x), np.asarray(out)[engine.rank]
+
+    def floor() -> None:
+        np.copyto(place, own)
+        send()
+
     return Case(
         f"all_gather, {label} a rank",
         lambda: ops.all_gather(x, engine.group),
         lambda: engine.gather(x, out),
+        floor,
         LARGE_TARGET if nbytes >= LARGE else small,
     )
 
@@ -113,22 +140,28 @@ def lookups(engine: Engine, height: int, width: int, count: int) -> Iterator[Cas
     def recipe(ids: Any) -> Any:
         return engine.add_up(ops.c_embedding(ids, weight, rows.start))
 
-    def shared(law: Law) -> Case:
-        ids = engine.put(Ids((count,), height, law).draw(np.random.default_rng(RANKS)))
+    def case(label: str, drawn: Any, peer: Callable[[Any], Any]) -> Case:
+        """The floor asks for the other rank's distinct rows, and gets them unread."""
+        foreign = len(np.unique(drawn[(drawn < rows.start) | (drawn >= rows.stop)]))
+        foreign = int(ops.all_gather(foreign, engine.group).mean())
+        send = swapping(engine, CHECK, 8 * foreign, 4 * width * foreign)
+        ids, local = engine.put(drawn), engine.put(drawn % len(rows))
         return Case(
-            f"{name}, shared, {law}", lambda: sharded(ids), lambda: recipe(ids), LOOKUP_TARGET
+            f"lookup in {height:,} x {width}, {count:,} ids{label}",
+            lambda: sharded(ids),
+            lambda: peer(ids),
+            lambda: (send(), ops.embedding(local, weight)),
+            LOOKUP_TARGET,
         )
 
-    name = f"lookup in {height:,} x {width}, {count:,} ids"
-    own = engine.put(Ids((count,), height).draw(rng))
-    yield Case(
-        f"{name} a rank, uniform",
-        lambda: sharded(own),
-        lambda: recipe(engine.gather(own, everyones))[engine.rank],
-        LOOKUP_TARGET,
+    yield case(
+        " a rank, uniform",
+        Ids((count,), height).draw(rng),
+        lambda own: recipe(engine.gather(own, everyones))[engine.rank],
     )
-    yield shared("uniform")
-    yield shared("zipf")
+    for law in LAWS:
+        shared = Ids((count,), height, law).draw(np.random.default_rng(RANKS))
+        yield case(f", shared, {law}", shared, recipe)
 
 
 def cases(engine: Engine) -> Iterator[Case]:
@@ -150,13 +183,12 @@ def timed(engine: Engine, call: Call, loops: int) -> float:
 def row(engine: Engine, case: Case) -> list[str]:
     if not ops.equal_all(case.ours(), case.peer()):
         raise AssertionError(f"{case.name} on {engine.name}: the results differ")
-    sides = [
-        (call, max(1, round(TURN / timed(engine, call, 3)))) for call in (case.ours, case.peer)
-    ]
+    calls = case.ours, case.peer, case.floor
+    sides = [(call, max(1, round(TURN / timed(engine, call, 3)))) for call in calls]
     turns = [[timed(engine, *side) for side in sides] for _ in range(TURNS)]
-    ours, peer = map(statistics.median, zip(*turns, strict=True))
+    ours, peer, floor = map(statistics.median, zip(*turns, strict=True))
     figures = duration(ours), duration(peer), f"{ours / peer:.2f}x"
-    return [engine.name, case.name, *figures, case.target]
+    return [engine.name, case.name, *figures, f"{floor / peer:.2f}x", case.target]
 
 
 def launch(engine: str) -> Table:
@@ -180,7 +212,7 @@ def launch(engine: str) -> Table:
 
 
 def distributed() -> Table:
-    head = ["Engine", "Call", "opforge", "Peer", "Time against the peer", "Target"]
+    head = ["Engine", "Call", "opforge", "Peer", "Time against the peer", "Floor", "Target"]
     return [head, *(row for engine in ENGINES for row in launch(engine))]
 
 

@@ -1,6 +1,7 @@
 """An embedding table that is spread by rows over a group."""
 
 import operator
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any, SupportsIndex
 
@@ -10,6 +11,7 @@ import opforge as ops
 from opforge._registry import SUITE
 from opforge_runtime.backends import DeviceArray
 from opforge_runtime.collective.eager import eager
+from opforge_runtime.collective.engine import name_of
 from opforge_runtime.collective.groups import engine_of
 from opforge_runtime.collective.intake import lend, require_room
 from opforge_runtime.collective.meeting import Meeting
@@ -62,6 +64,9 @@ class ShardedEmbedding:
         self.num_embeddings = int(self._starts[-1])
         #: The whole table's rows that this rank holds.
         self.rows = range(*self._starts[engine.rank : engine.rank + 2])
+        # The rows that one rank sends another at a time. Many ranks keep their messages long.
+        row_bytes = self.embedding_dim * self._dtype.itemsize + self._starts.itemsize
+        self._round = max(1, engine.round_bytes // min(engine.size, 8) // row_bytes)
         # The op's own checks of ids and padding need only a table's height.
         self._outline = np.empty((self.num_embeddings, 0), np.uint8)
         with meeting:
@@ -99,16 +104,19 @@ class ShardedEmbedding:
             own = shard
             if not (isinstance(own, np.ndarray) and own.flags.c_contiguous and own.dtype.isnative):
                 own, places = _packed(shard, places)
-            result = _driver.result((*ids.shape, self.embedding_dim), self._dtype.name)
+            # No rank asks for a row twice, so all memory is at hand before the ranks meet.
+            room = min(self._round, len(self.rows)) * (self._engine.size - 1)
+            asked = np.empty(room, np.int64)
+            result, served, received = (
+                self._empty(shape, self._dtype) for shape in (ids.shape, [room], wanted.shape)
+            )
         terms = f"{self._terms}\nautograd is {'on' if tracked else 'off'}"
-        route = Route(meeting, terms, wanted, self._starts)
-        with meeting:
-            asked = np.empty(route.incoming, np.int64)
-            served, received = (self._empty(len(rows), self._dtype) for rows in (asked, wanted))
-        meeting.agree()
-        route.to_owners(wanted, asked)
-        ops.embedding(asked - self.rows.start, shard, out=served)
-        route.to_askers(served, received)
+        for route in Route.agree(meeting, terms, wanted, self._starts).rounds(self._round):
+            rows = asked[: route.incoming]
+            route.to_owners(wanted, rows)
+            rows -= self.rows.start
+            ops.embedding(rows, shard, out=served[: len(rows)])
+            route.to_askers(served, received)
         take_from_both(result, places, own, received)
         return library.wrap(result) if library else result, ids
 
@@ -125,10 +133,10 @@ class ShardedEmbedding:
             wanted, sums, _ = ops.embedding_sparse_grad(
                 grad, ids, self.num_embeddings, self.padding_idx
             )
-        route = Route(meeting, self._terms, wanted, self._starts)
+        route = Route.agree(meeting, self._terms, wanted, self._starts)
         with meeting:
             asked = np.empty(route.incoming + len(wanted[route.own]), np.int64)
-            received = self._empty(len(asked), sums.dtype)
+            received = self._empty(asked.shape, sums.dtype)
         meeting.agree()
         for ours, theirs in ((wanted, asked), (sums, received)):
             route.to_owners(ours, theirs)
@@ -184,9 +192,9 @@ class ShardedEmbedding:
         is_half = grad.itemsize == 2 and grad.dtype.kind not in "iu"
         return grad.astype(np.float32) if is_half else grad
 
-    def _empty(self, rows: int, dtype: np.dtype[Any]) -> Any:
+    def _empty(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Any:
         """From the runtime's cache, since new pages would cost more than filling them."""
-        return _driver.result((rows, self.embedding_dim), dtype.name)
+        return _driver.result((*shape, self.embedding_dim), name_of(dtype))
 
 
 def _packed(shard: Any, places: Array) -> tuple[Array, Array]:

@@ -1,42 +1,70 @@
 """Who asks whom for how many rows, in one call."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opforge_runtime.collective.engine import as_bytes, cut
+from opforge_runtime.collective.engine import Engine, as_bytes, cut
 from opforge_runtime.collective.meeting import Meeting
 
 Array = NDArray[Any]
 
 
-class Route:
-    """Making one is an agreement on `terms`. It leaves out the rows that a rank holds itself.
+class Route(NamedTuple):
+    """It leaves out the rows that a rank holds itself.
 
-    An asker's array has an entry for each of `wanted`, which is sorted. An owner's has `incoming`
-    entries, in the order of the ranks that ask.
+    An asker's array has an entry for each row that it wants, sorted. An owner's starts with
+    `incoming` entries, in the order of the ranks that ask.
     """
 
-    def __init__(self, meeting: Meeting, terms: str, wanted: Array, starts: Array) -> None:
-        self._engine = engine = meeting.engine
-        bounds = np.searchsorted(wanted, starts)
-        counts = np.diff(bounds)
+    engine: Engine
+    #: For each rank: where its rows start in an asker's array, how many we ask it for, and it us.
+    firsts: list[int]
+    asking: list[int]
+    asked: list[int]
+    #: The most rows between any two ranks.
+    longest: int
+    #: Where this rank's own rows are in an asker's array.
+    own: slice
+
+    @classmethod
+    def agree(cls, meeting: Meeting, terms: str, wanted: Array, starts: Array) -> "Route":
+        """An agreement on `terms`. `starts` has each shard's first row, and the table's height."""
+        engine, bounds = meeting.engine, wanted.searchsorted(starts)
+        counts, firsts = bounds[1:] - bounds[:-1], bounds.tolist()
+        counts[engine.rank] = 0
         everyones = np.empty((engine.size, engine.size), counts.dtype)
         meeting.share(terms, counts, everyones, [counts.nbytes] * engine.size)
-        self._asking, self._asked = counts, everyones[:, engine.rank]
-        #: Where this rank's own rows are in an asker's array.
-        self.own = slice(bounds[engine.rank], bounds[engine.rank + 1])
-        self._asked[engine.rank] = 0
-        self.incoming = int(self._asked.sum())
+        asked, own = everyones[:, engine.rank], slice(*firsts[engine.rank : engine.rank + 2])
+        return cls(engine, firsts[:-1], counts.tolist(), asked.tolist(), int(everyones.max()), own)
+
+    @property
+    def incoming(self) -> int:
+        return sum(self.asked)
+
+    def rounds(self, most: int) -> Iterator["Route"]:
+        """This route in parts with up to `most` rows between two ranks; as many on every rank."""
+        for done in range(0, self.longest, most):
+            asking, asked = (
+                [max(0, min(count - done, most)) for count in counts]
+                for counts in (self.asking, self.asked)
+            )
+            firsts = [first + done for first in self.firsts]
+            yield Route(self.engine, firsts, asking, asked, most, self.own)
 
     def to_owners(self, askers: Array, owners: Array) -> None:
-        self._engine.exchange(self._parts(askers, self._asking), self._parts(owners, self._asked))
+        self.engine.exchange(self._askers_parts(askers), self._owners_parts(owners))
 
     def to_askers(self, owners: Array, askers: Array) -> None:
-        self._engine.exchange(self._parts(owners, self._asked), self._parts(askers, self._asking))
+        self.engine.exchange(self._owners_parts(owners), self._askers_parts(askers))
 
-    def _parts(self, array: Array, counts: Array) -> list[memoryview]:
-        parts = cut(as_bytes(array), (counts * array[:1].nbytes).tolist())
-        parts[self._engine.rank] = parts[self._engine.rank][:0]
-        return parts
+    def _askers_parts(self, array: Array) -> list[memoryview]:
+        memory, size = as_bytes(array), array[:1].nbytes
+        spans = zip(self.firsts, self.asking, strict=True)
+        return [memory[first * size : (first + count) * size] for first, count in spans]
+
+    def _owners_parts(self, array: Array) -> list[memoryview]:
+        size = array[:1].nbytes
+        return cut(as_bytes(array), [count * size for count in self.asked])

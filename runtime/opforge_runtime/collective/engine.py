@@ -1,5 +1,6 @@
 """What moves bytes between the ranks of a group."""
 
+import functools
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
@@ -25,6 +26,12 @@ def as_bytes(array: NDArray[Any]) -> memoryview:
     return np.ndarray(array.nbytes, _BYTE, array).data
 
 
+@functools.cache
+def name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy takes 3 microseconds to work it out."""
+    return dtype.name
+
+
 def cut(whole: Bytes, sizes: Sequence[int]) -> list[memoryview]:
     view = memoryview(whole)
     return [view[end - size : end] for size, end in zip(sizes, accumulate(sizes), strict=True)]
@@ -37,6 +44,9 @@ class Engine:
     #: Whether another thread may use it while the caller's thread runs its own collectives.
     works_in_background = False
     takes_device_arrays = False
+    #: The bytes worth an exchange of their own, for work that can go in rounds. Through sockets,
+    #: a round's wait costs more than the cache saves.
+    round_bytes = 64 << 20
 
     def __init__(self) -> None:
         self.queue = Queue()

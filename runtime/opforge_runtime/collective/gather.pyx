@@ -6,13 +6,14 @@ What it does with arrays goes through a `memory`: the family's driver on the hos
 
 cimport cython
 
-from functools import partial
+from functools import lru_cache, partial
 from importlib import import_module
 from itertools import accumulate, combinations
 
 import numpy as np
 
 from opforge_runtime.backends import DeviceArray
+from opforge_runtime.collective.engine import name_of
 from opforge_runtime.collective.groups import engine_of
 from opforge_runtime.collective.intake import lend, require_room
 from opforge_runtime.collective.meeting import Meeting
@@ -22,8 +23,6 @@ from opforge_runtime.errors import brief
 from opforge_runtime.foreign.libraries import library_of
 
 cdef object ndarray = np.ndarray, FALSE = np.False_, TRUE = np.True_
-#: NumPy takes 3 microseconds to work out a dtype's name.
-cdef dict names = {}
 
 
 def start(driver, group, x, concat, wait, out):
@@ -74,8 +73,7 @@ cdef class Gather:
     cdef object piece, whole
 
     cdef int take(self, driver, meeting, x, concat, wait, out, bint in_background) except -1:
-        roles, place = driver.info.roles, "cpu"
-        name = roles["source"]
+        name, place = driver.info.roles["source"], "cpu"
         self.meeting, self.memory, self.out = meeting, driver, out
         if type(x) is not ndarray:
             self.library, x = library_of(x), lend(driver.name, name, x)
@@ -86,18 +84,14 @@ cdef class Gather:
             x = driver.read(x)
         check_options(driver, x, concat, wait)
         self.concat, self.listed = concat, isinstance(out, (list, tuple))
-        self.dtype = names.get(x.dtype) or names.setdefault(x.dtype, x.dtype.name)
+        self.dtype = name_of(x.dtype)
         if out is not None:
             self.take_out(name, x)
         elif self.library is not None and self.memory is driver:
             require_room(driver.name, self.library, x.dtype)
         # The caller may write to x as soon as it has its task.
         self.piece = self.copy(x) if in_background or not self.memory.is_dense(x) else x
-        shape = f"({', '.join(['n', *map(str, x.shape[1:])])})" if self.concat else x.shape
-        self.terms = (
-            f"{roles.get('concat')} is {self.concat}\n{name} is on {place}\n"
-            f"{name} has dtype {self.dtype}\n{name} has shape {shape}"
-        )
+        self.terms = terms_of(driver, self.concat, place, self.dtype, x.shape[self.concat:])
         return 0
 
     cdef int take_out(self, name, x) except -1:
@@ -188,6 +182,17 @@ cdef class Gather:
         if type(self.whole) is DeviceArray:
             return self.whole.native
         return self.whole if self.library is None else self.library.wrap(self.whole)
+
+
+@lru_cache(maxsize=256)
+def terms_of(driver, concat, place, dtype, rest):
+    """What the ranks must agree on. `rest` is the shape, without an axis that is joined along."""
+    roles = driver.info.roles
+    name, shape = roles["source"], f"({', '.join(['n', *map(str, rest)])})" if concat else rest
+    return (
+        f"{roles.get('concat')} is {concat}\n{name} is on {place}\n"
+        f"{name} has dtype {dtype}\n{name} has shape {shape}"
+    )
 
 
 cdef str place_of(array):

@@ -12,8 +12,8 @@ import numpy as np
 cdef const RowLoops* row_loops = <const RowLoops*>load_loops("rows")
 
 cdef enum:
-    # The rows in one piece of work.
-    PIECE = 256
+    # The rows in one piece of work. Prefetching starts anew in each.
+    PIECE = 1024
 
 cdef struct Job:
     # For the whole result. Its table starts at the lower array, and its rows are offsets in bytes.

@@ -9,6 +9,7 @@ import opforge as ops
 import reference
 from opforge.distributed import ShardedEmbedding, shard_rows
 from opforge_runtime.collective.engine import Engine
+from opforge_runtime.collective.groups import engine_of
 from support import data, layouts
 from support.compare import assert_same_bits
 from support.suite import DTYPES
@@ -95,9 +96,17 @@ def check_a_row_is_sent_once_and_only_if_asked_for(world):
     table = ShardedEmbedding(np.ones((10, 1000), "float32"), padding_idx=2)
     with mock.patch.object(Engine, "exchange", autospec=True, side_effect=Engine.exchange) as spy:
         table([0, 1, 2] * 50)
-    _, sent, _ = spy.call_args.args
-    wanted = [8000 * (world.rank == 0 and rank != 0) for rank in range(world.size)]
-    assert list(map(len, sent)) == wanted
+    if world.size > 1:
+        _, sent, _ = spy.call_args.args
+        wanted = [8000 * (world.rank == 0 and rank != 0) for rank in range(world.size)]
+        assert list(map(len, sent)) == wanted
+
+
+def check_rows_go_in_rounds(world):
+    kind = type(engine_of("", world.group))
+    for nbytes in (1, 500):
+        with mock.patch.object(kind, "round_bytes", nbytes):
+            Problem(world, 100, padding_idx=4).check()
 
 
 def check_a_bad_argument_on_one_rank(world):

@@ -191,10 +191,10 @@ def test(
         if strange := [name for name in _names(backends) if name not in known]:
             raise ProjectError(unknown("backend", strange[0], known))
         _build(project)
-    from opforge_codegen.testing import report, runner
+        from opforge_codegen.testing import report, runner
 
+        session = runner.Session(project, _names(backends) or tuple(known))
     totals: Counter[report.Verdict] = Counter()
-    session = runner.Session(project, _names(backends) or tuple(known))
     for position, op in enumerate(suite.ops):
         with step(f"testing {op.name}: op {position + 1} of {len(suite.ops)}"):
             outcomes = list(session.check(op))
@@ -209,14 +209,11 @@ def docs() -> None:
     """Build the docs site in build/site/."""
     from opforge_codegen import site
 
-    try:
-        with _reporting():
-            project = _open()
-            with step("building the site"):
-                project.generate()
-                index = site.build(project)
-    except site.SiteError as error:
-        sys.exit(f"error: {error}")
+    with _reporting():
+        project = _open()
+        with step("building the site"):
+            project.generate()
+            index = site.build(project)
     say(f"built {index.resolve().as_uri()}")
 
 

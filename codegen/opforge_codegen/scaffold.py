@@ -1,5 +1,6 @@
 """Starts a project."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 from opforge_codegen.emit.templates import fill
@@ -21,8 +22,7 @@ _FILES = {
 def create(folder: Path, package: str | None = None) -> Project:
     """Writes a sample project into `folder`, which may hold other files, and generates it."""
     package = package or folder.resolve().name.replace("-", "_")
-    cause = "'opforge' is the suite's own name" if package == "opforge" else None
-    if cause := cause or names.package_fault(package):
+    if cause := names.package_fault(package) or _rival(package):
         raise ProjectError(f"{cause}; name the package with --package")
     paths = (folder / name for name in (*_FILES, "generated"))
     if taken := [str(path) for path in paths if path.exists() or path.is_symlink()]:
@@ -36,3 +36,15 @@ def create(folder: Path, package: str | None = None) -> Project:
     project = Project(folder)
     project.generate()
     return project
+
+
+def _rival(package: str) -> str | None:
+    """What else `import package` would mean here. An earlier build of the project is no rival."""
+    if package == "opforge":
+        return "'opforge' is the suite's own name"
+    if f"tests/{package}.py" in _FILES:
+        return f"the project's tests/{package}.py would hide a package of that name"
+    found = find_spec(package)
+    if found and found.origin and not Path(found.origin).with_name("_registry.py").exists():
+        return f"{package!r} is a module already, in {found.origin}"
+    return None

@@ -77,7 +77,7 @@ def test_new_keeps_what_is_there(run, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["README.md"]
 
 
-@pytest.mark.parametrize("name", ["2fast", "json", "opforge", "a.b"])
+@pytest.mark.parametrize("name", ["2fast", "json", "opforge", "a.b", "yaml", "reference"])
 def test_new_refuses_a_name_that_would_not_import(run, tmp_path, name):
     assert "--package" in run("new", name, code=1).err
     assert not any(tmp_path.iterdir())

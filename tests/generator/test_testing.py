@@ -11,7 +11,7 @@ import yaml
 
 from opforge_codegen.families import FAMILIES
 from opforge_codegen.language.functions import FUNCTIONS
-from opforge_codegen.project import Project
+from opforge_codegen.project import Project, ProjectError
 from opforge_codegen.testing import cells, families, gradients, interpreter
 from opforge_codegen.testing.picker import Picker
 from opforge_codegen.testing.report import Failure, Verdict
@@ -140,6 +140,12 @@ def test_a_kernel_that_is_not_its_body_is_caught(probed, session):
     bodies = dict.fromkeys(op.bodies, "k * x * x + 0.00101")
     (found,) = details(own, replace(op, reference=None, examples=None, bodies=bodies))
     assert "differs from its body in NumPy" in found
+
+
+def test_a_package_that_another_module_hides_is_an_error(session, tmp_path):
+    (tmp_path / "ops.yaml").write_text(SPEC.replace("package: probed", "package: yaml"))
+    with pytest.raises(ProjectError, match=r"module 'yaml' .* hides the package"):
+        session(tmp_path, "cpu")
 
 
 def test_the_suite_passes(session):

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from opforge_codegen.plugins import with_plugins
-from opforge_codegen.project import Project
+from opforge_codegen.project import Project, ProjectError
 
 _NEEDED = ("sphinx", "myst_parser", "furo")
 _REMOTE = re.compile(r"""<(?:link\b[^>]*\shref|\w+[^>]*\ssrc)=["']?((?:https?:)?//[^"'\s>]+)""")
@@ -21,7 +21,7 @@ _REDIRECT = """\
 """
 
 
-class SiteError(Exception):
+class SiteError(ProjectError):
     """Why the site was not built, in words for the user."""
 
 

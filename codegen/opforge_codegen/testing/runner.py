@@ -14,7 +14,7 @@ import numpy as np
 
 from opforge_codegen.dtypes import DType
 from opforge_codegen.model import Backend, Op
-from opforge_codegen.project import Project
+from opforge_codegen.project import Project, ProjectError
 from opforge_codegen.testing import cells, devices, gradients, references, templated
 from opforge_codegen.testing.picker import Picker
 from opforge_codegen.testing.report import Failure, Outcome, Skip, Verdict
@@ -28,6 +28,8 @@ class Session:
         folders = (project.generated, project.root, project.root / "tests")
         sys.path[:0] = [str(folder.resolve()) for folder in folders]
         self.package = import_module(project.suite.package)
+        if not hasattr(self.package, "supports"):
+            raise ProjectError(f"{self.package} hides the package; give that another name")
 
     def check(self, op: Op) -> Iterator[Outcome]:
         yield from self._cells(op)

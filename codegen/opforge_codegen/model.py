@@ -192,6 +192,15 @@ class Op:
     def is_collective(self) -> bool:
         return any(p.form is Form.GROUP for p in self.signature.parameters)
 
+    @property
+    def domains(self) -> dict[tuple[str, tuple[DType, ...]], list[str]]:
+        """Each variable with its dtypes, and the backends on which it has just those."""
+        found: dict[tuple[str, tuple[DType, ...]], list[str]] = {}
+        for variable in self.variables:
+            for backend in self.backends:
+                found.setdefault((variable, backend.dtypes[variable]), []).append(backend.name)
+        return found
+
     def binders(self, variable: str) -> tuple[Parameter, ...]:
         """The parameters whose dtype is `variable` itself."""
         return tuple(

@@ -14,7 +14,7 @@ _api = _connect()
 
 from ._registry import SUITE as _SUITE
 
-_DIGEST = "61f2c71d265556da"
+_DIGEST = "626b9d365e5e4f93"
 _SUITE.require_current("_entry", _DIGEST)
 
 _less_than__op = _SUITE.driver("less_than")
@@ -57,12 +57,8 @@ Complex numbers order by real part, then by imaginary part. A NaN in any part gi
 Types
 -----
 less_than(x: T, y: T, *, axis: int | None = None, out=None) -> bool
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
+T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+    float16, bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -84,12 +80,8 @@ True where `x <= y`, in the order of `less_than`.
 Types
 -----
 less_equal(x: T, y: T, *, axis: int | None = None, out=None) -> bool
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
+T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+    float16, bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -108,12 +100,8 @@ True where `x > y`, in the order of `less_than`.
 Types
 -----
 greater_than(x: T, y: T, *, axis: int | None = None, out=None) -> bool
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
+T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+    float16, bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -132,12 +120,8 @@ True where `x >= y`, in the order of `less_than`.
 Types
 -----
 greater_equal(x: T, y: T, *, axis: int | None = None, out=None) -> bool
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
+T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+    float16, bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -158,12 +142,8 @@ There is no tolerance. `-0.0` equals `0.0`, and NaN equals nothing.
 Types
 -----
 equal(x: T, y: T, *, axis: int | None = None, out=None) -> bool
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
+T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+    float16, bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -182,12 +162,8 @@ True where `x != y`, which includes every NaN.
 Types
 -----
 not_equal(x: T, y: T, *, axis: int | None = None, out=None) -> bool
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
+T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+    float16, bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -208,12 +184,8 @@ It stops at the first difference.
 Types
 -----
 equal_all(x: T, y: T) -> bool
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
+T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+    float16, bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -234,9 +206,7 @@ The parts broadcast, and either may be a Python float.
 Types
 -----
 complex(real: T, imag: T, *, out=None) -> complex[T]
-T on cpu: float32, float64
-T on cuda: float32, float64
-T on opencl: float32, float64
+T on cpu, cuda, opencl: float32, float64
 
 Examples
 --------
@@ -257,9 +227,7 @@ The gradient of `complex` for `real` and `imag`, each summed to its input's shap
 Types
 -----
 complex_grad(out_grad: complex[T], real: T, imag: T) -> tuple[T, T]
-T on cpu: float32, float64
-T on cuda: float32, float64
-T on opencl: float32, float64
+T on cpu, cuda, opencl: float32, float64
 """
     return _call3(_complex_grad__op, out_grad, real, imag)
 
@@ -275,15 +243,9 @@ The slices of `x` along `axis` that `index` names, as `np.take` gives them.
 Types
 -----
 gather(x: T, index: integer, axis: int = 0, *, out=None) -> T
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-index on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-index on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-index on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+    float16, bfloat16, float32, float64, complex64, complex128
+index on cpu, cuda, opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 Examples
 --------
@@ -303,15 +265,9 @@ The gradient of `gather`: zeros of `shape`, with each slice added at its index.
 Types
 -----
 gather_grad(out_grad: T, index: integer, shape: Shape, axis: int = 0, *, out=None) -> T
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-index on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-index on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-index on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+    float16, bfloat16, float32, float64, complex64, complex128
+index on cpu, cuda, opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 Examples
 --------
@@ -333,15 +289,9 @@ holds. `padding_idx` lies in `[-V, V)` and counts from the end when negative.
 Types
 -----
 embedding(ids: integer, weight: T, padding_idx: int | None = None, *, out=None) -> T
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+    float16, bfloat16, float32, float64, complex64, complex128
+ids on cpu, cuda, opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 Examples
 --------
@@ -362,15 +312,9 @@ Types
 -----
 embedding_grad(out_grad: T, ids: integer, num_embeddings: int, padding_idx: int | None =
     None, *, out=None) -> T
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+    float16, bfloat16, float32, float64, complex64, complex128
+ids on cpu, cuda, opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 Examples
 --------
@@ -393,15 +337,9 @@ Types
 -----
 embedding_sparse_grad(out_grad: T, ids: integer, num_embeddings: int, padding_idx: int |
     None = None) -> SparseRows[T]
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+    float16, bfloat16, float32, float64, complex64, complex128
+ids on cpu, cuda, opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 Examples
 --------
@@ -425,15 +363,9 @@ Types
 -----
 c_embedding(ids: integer, weight: T, start_index: int = 0, vocab_size: int | None =
     None, *, out=None) -> T
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+    float16, bfloat16, float32, float64, complex64, complex128
+ids on cpu, cuda, opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 Examples
 --------
@@ -454,15 +386,9 @@ Types
 -----
 c_embedding_grad(out_grad: T, ids: integer, num_rows: int, start_index: int = 0, *,
     out=None) -> T
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+    float16, bfloat16, float32, float64, complex64, complex128
+ids on cpu, cuda, opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 Examples
 --------
@@ -489,15 +415,9 @@ Types
 embedding_bag(ids: integer, weight: T, offsets: integer | None = None, *, mode:
     Literal['sum', 'mean'] = 'sum', per_sample_weights: T | None = None, padding_idx:
     int | None = None, out=None) -> T
-T on cpu: float16, bfloat16, float32, float64
-ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-offsets on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-T on cuda: float16, bfloat16, float32, float64
-ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-offsets on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-T on opencl: float16, bfloat16, float32, float64
-ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-offsets on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on cpu, cuda, opencl: float16, bfloat16, float32, float64
+ids on cpu, cuda, opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+offsets on cpu, cuda, opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 Examples
 --------
@@ -519,15 +439,9 @@ Types
 embedding_bag_grad(out_grad: T, ids: integer, num_embeddings: int, offsets: integer |
     None = None, *, mode: Literal['sum', 'mean'] = 'sum', per_sample_weights: T | None =
     None, padding_idx: int | None = None, out=None) -> T
-T on cpu: float16, bfloat16, float32, float64
-ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-offsets on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-T on cuda: float16, bfloat16, float32, float64
-ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-offsets on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-T on opencl: float16, bfloat16, float32, float64
-ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-offsets on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+T on cpu, cuda, opencl: float16, bfloat16, float32, float64
+ids on cpu, cuda, opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+offsets on cpu, cuda, opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
 Examples
 --------
@@ -550,12 +464,8 @@ part or an integer's range is a ValueError.
 Types
 -----
 diag(x: T, offset: int = 0, padding_value: Scalar = 0, *, out=None) -> T
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
+T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+    float16, bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -577,12 +487,8 @@ The gradient of `diag` for an `x` of `shape`.
 Types
 -----
 diag_grad(out_grad: T, shape: Shape, offset: int = 0, *, out=None) -> T
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
+T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+    float16, bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -605,12 +511,8 @@ Types
 -----
 eye(num_rows: int, num_columns: int | None = None, *, offset: int = 0, dtype: type[T] =
     'float32', like: Like | None = None, out=None) -> T
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
+T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+    float16, bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -632,12 +534,8 @@ Both axes are included. A 0-d `x` gives the shape `(1,)`.
 Types
 -----
 flatten(x: T, start_axis: int = 0, stop_axis: int = -1) -> T
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
+T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+    float16, bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -658,12 +556,8 @@ The axes before `axis` make its rows, and the rest its columns. `axis` lies in `
 Types
 -----
 flatten2(x: T, axis: int = 1) -> T
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
+T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+    float16, bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -682,12 +576,8 @@ The gradient of `flatten` and `flatten2` for an `x` of `shape`, as a view where 
 Types
 -----
 flatten_grad(out_grad: T, shape: Shape) -> T
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
+T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+    float16, bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -706,12 +596,8 @@ The arrays `xs`, all of one shape, joined along a new `axis`, with NumPy's promo
 Types
 -----
 stack(xs: list[T], axis: int = 0, *, out=None) -> T
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
+T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+    float16, bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -731,12 +617,8 @@ The gradient of `stack`: one contiguous array for each slice along `axis`.
 Types
 -----
 stack_grad(out_grad: T, axis: int = 0) -> tuple[T, ...]
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
+T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+    float16, bfloat16, float32, float64, complex64, complex128
 
 Examples
 --------
@@ -763,9 +645,7 @@ Types
 -----
 all_gather(x: T, group: Group | None = None, *, concat: bool = False, sync_op: bool =
     True, out=None) -> T
-T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-    bfloat16, float32, float64, complex64, complex128
-T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+T on cpu, cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
     bfloat16, float32, float64, complex64, complex128
 
 Examples

@@ -26,12 +26,8 @@ def less_than(
     Types
     -----
     less_than(x: T, y: T, *, axis: int | None = None, out=None) -> bool
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
+    T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+        float16, bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -64,12 +60,8 @@ def less_equal(
     Types
     -----
     less_equal(x: T, y: T, *, axis: int | None = None, out=None) -> bool
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
+    T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+        float16, bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -99,12 +91,8 @@ def greater_than(
     Types
     -----
     greater_than(x: T, y: T, *, axis: int | None = None, out=None) -> bool
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
+    T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+        float16, bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -134,12 +122,8 @@ def greater_equal(
     Types
     -----
     greater_equal(x: T, y: T, *, axis: int | None = None, out=None) -> bool
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
+    T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+        float16, bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -171,12 +155,8 @@ def equal(
     Types
     -----
     equal(x: T, y: T, *, axis: int | None = None, out=None) -> bool
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
+    T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+        float16, bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -206,12 +186,8 @@ def not_equal(
     Types
     -----
     not_equal(x: T, y: T, *, axis: int | None = None, out=None) -> bool
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
+    T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+        float16, bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -240,12 +216,8 @@ def equal_all(
     Types
     -----
     equal_all(x: T, y: T) -> bool
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
+    T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+        float16, bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -273,9 +245,7 @@ def complex(
     Types
     -----
     complex(real: T, imag: T, *, out=None) -> complex[T]
-    T on cpu: float32, float64
-    T on cuda: float32, float64
-    T on opencl: float32, float64
+    T on cpu, cuda, opencl: float32, float64
 
     Examples
     --------
@@ -304,9 +274,7 @@ def complex_grad(
     Types
     -----
     complex_grad(out_grad: complex[T], real: T, imag: T) -> tuple[T, T]
-    T on cpu: float32, float64
-    T on cuda: float32, float64
-    T on opencl: float32, float64
+    T on cpu, cuda, opencl: float32, float64
     """
 
 @_t.overload
@@ -331,15 +299,9 @@ def gather(
     Types
     -----
     gather(x: T, index: integer, axis: int = 0, *, out=None) -> T
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    index on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    index on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    index on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+        float16, bfloat16, float32, float64, complex64, complex128
+    index on cpu, cuda, opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
     Examples
     --------
@@ -371,15 +333,9 @@ def gather_grad(
     Types
     -----
     gather_grad(out_grad: T, index: integer, shape: Shape, axis: int = 0, *, out=None) -> T
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    index on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    index on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    index on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+        float16, bfloat16, float32, float64, complex64, complex128
+    index on cpu, cuda, opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
     Examples
     --------
@@ -413,15 +369,9 @@ def embedding(
     Types
     -----
     embedding(ids: integer, weight: T, padding_idx: int | None = None, *, out=None) -> T
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+        float16, bfloat16, float32, float64, complex64, complex128
+    ids on cpu, cuda, opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
     Examples
     --------
@@ -454,15 +404,9 @@ def embedding_grad(
     -----
     embedding_grad(out_grad: T, ids: integer, num_embeddings: int, padding_idx: int | None =
         None, *, out=None) -> T
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+        float16, bfloat16, float32, float64, complex64, complex128
+    ids on cpu, cuda, opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
     Examples
     --------
@@ -496,15 +440,9 @@ def embedding_sparse_grad(
     -----
     embedding_sparse_grad(out_grad: T, ids: integer, num_embeddings: int, padding_idx: int |
         None = None) -> SparseRows[T]
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+        float16, bfloat16, float32, float64, complex64, complex128
+    ids on cpu, cuda, opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
     Examples
     --------
@@ -539,15 +477,9 @@ def c_embedding(
     -----
     c_embedding(ids: integer, weight: T, start_index: int = 0, vocab_size: int | None =
         None, *, out=None) -> T
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+        float16, bfloat16, float32, float64, complex64, complex128
+    ids on cpu, cuda, opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
     Examples
     --------
@@ -581,15 +513,9 @@ def c_embedding_grad(
     -----
     c_embedding_grad(out_grad: T, ids: integer, num_rows: int, start_index: int = 0, *,
         out=None) -> T
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+        float16, bfloat16, float32, float64, complex64, complex128
+    ids on cpu, cuda, opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
     Examples
     --------
@@ -631,15 +557,9 @@ def embedding_bag(
     embedding_bag(ids: integer, weight: T, offsets: integer | None = None, *, mode:
         Literal['sum', 'mean'] = 'sum', per_sample_weights: T | None = None, padding_idx:
         int | None = None, out=None) -> T
-    T on cpu: float16, bfloat16, float32, float64
-    ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    offsets on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    T on cuda: float16, bfloat16, float32, float64
-    ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    offsets on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    T on opencl: float16, bfloat16, float32, float64
-    ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    offsets on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on cpu, cuda, opencl: float16, bfloat16, float32, float64
+    ids on cpu, cuda, opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    offsets on cpu, cuda, opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
     Examples
     --------
@@ -679,15 +599,9 @@ def embedding_bag_grad(
     embedding_bag_grad(out_grad: T, ids: integer, num_embeddings: int, offsets: integer |
         None = None, *, mode: Literal['sum', 'mean'] = 'sum', per_sample_weights: T | None =
         None, padding_idx: int | None = None, out=None) -> T
-    T on cpu: float16, bfloat16, float32, float64
-    ids on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    offsets on cpu: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    T on cuda: float16, bfloat16, float32, float64
-    ids on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    offsets on cuda: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    T on opencl: float16, bfloat16, float32, float64
-    ids on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
-    offsets on opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    T on cpu, cuda, opencl: float16, bfloat16, float32, float64
+    ids on cpu, cuda, opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
+    offsets on cpu, cuda, opencl: int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
     Examples
     --------
@@ -725,12 +639,8 @@ def diag(
     Types
     -----
     diag(x: T, offset: int = 0, padding_value: Scalar = 0, *, out=None) -> T
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
+    T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+        float16, bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -763,12 +673,8 @@ def diag_grad(
     Types
     -----
     diag_grad(out_grad: T, shape: Shape, offset: int = 0, *, out=None) -> T
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
+    T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+        float16, bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -804,12 +710,8 @@ def eye(
     -----
     eye(num_rows: int, num_columns: int | None = None, *, offset: int = 0, dtype: type[T] =
         'float32', like: Like | None = None, out=None) -> T
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
+    T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+        float16, bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -842,12 +744,8 @@ def flatten(
     Types
     -----
     flatten(x: T, start_axis: int = 0, stop_axis: int = -1) -> T
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
+    T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+        float16, bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -874,12 +772,8 @@ def flatten2(
     Types
     -----
     flatten2(x: T, axis: int = 1) -> T
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
+    T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+        float16, bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -903,12 +797,8 @@ def flatten_grad(
     Types
     -----
     flatten_grad(out_grad: T, shape: Shape) -> T
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
+    T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+        float16, bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -934,12 +824,8 @@ def stack(
     Types
     -----
     stack(xs: list[T], axis: int = 0, *, out=None) -> T
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
+    T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+        float16, bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -966,12 +852,8 @@ def stack_grad(
     Types
     -----
     stack_grad(out_grad: T, axis: int = 0) -> tuple[T, ...]
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
+    T on cpu, cuda, opencl: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64,
+        float16, bfloat16, float32, float64, complex64, complex128
 
     Examples
     --------
@@ -1007,9 +889,7 @@ def all_gather(
     -----
     all_gather(x: T, group: Group | None = None, *, concat: bool = False, sync_op: bool =
         True, out=None) -> T
-    T on cpu: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
-        bfloat16, float32, float64, complex64, complex128
-    T on cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
+    T on cpu, cuda: bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16,
         bfloat16, float32, float64, complex64, complex128
 
     Examples

@@ -1317,4 +1317,4 @@ OPS = (
     ),
 )
 
-SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '61f2c71d265556da', 'map_less_than': 'e8ec61126b6650c3', 'map_less_equal': 'a82ebbdf640fdf86', 'map_greater_than': 'b6a4d7a05f17fbd1', 'map_greater_equal': '31c134789095411b', 'map_equal': '5174a8d8e089d8eb', 'map_not_equal': '2b37f69135d50b0a', 'map_equal_all': 'adc48676e8fbfe98', 'map_complex': 'b5c8889eb5b1f2c1', 'casts': '73c665059ad088ee', 'sums': 'd33fefaa6aa2ac2a'})
+SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '626b9d365e5e4f93', 'map_less_than': 'e8ec61126b6650c3', 'map_less_equal': 'a82ebbdf640fdf86', 'map_greater_than': 'b6a4d7a05f17fbd1', 'map_greater_equal': '31c134789095411b', 'map_equal': '5174a8d8e089d8eb', 'map_not_equal': '2b37f69135d50b0a', 'map_equal_all': 'adc48676e8fbfe98', 'map_complex': 'b5c8889eb5b1f2c1', 'casts': '73c665059ad088ee', 'sums': 'd33fefaa6aa2ac2a'})

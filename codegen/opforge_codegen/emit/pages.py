@@ -58,11 +58,6 @@ def _page(op: Op, known: Container[str]) -> File:
         partners=[name for name in partners if name in known and name != op.name],
         formula=is_written and _formula(op),
         gradient=is_written and _labelled(op.formulas.items()),
-        domains=_grouped(
-            ((variable, names(backend.dtypes[variable])), backend.name)
-            for variable in op.variables
-            for backend in op.backends
-        ),
         notes={backend.name: _note(backend) for backend in op.backends if backend.why},
         calls={library: code(call) for library, call in op.equivalents.items()},
     )

@@ -121,9 +121,9 @@ def _stub_array(element: Element) -> str:
 def documentation(op: Op) -> str:
     """The docstring, in NumPy's style."""
     lines = [op.name + typed_signature(op)]
+    for (variable, dtypes), backends in op.domains.items():
+        lines.append(f"{variable} on {', '.join(backends)}: {', '.join(names(dtypes))}")
     for backend in op.backends:
-        for variable, dtypes in backend.dtypes.items():
-            lines.append(f"{variable} on {backend.name}: {', '.join(names(dtypes))}")
         if backend.why:
             lines.append(
                 f"Not on {backend.name}: {', '.join(names(backend.excluded))}. {backend.why}"

@@ -7,14 +7,18 @@ from opforge_codegen.dtypes import GROUPS, DType
 
 _CODE_SPAN = re.compile(r"(`[^`\n|]+`)")
 _MARKDOWN = re.compile(r"[\\`*_{}\[\]<>#|&$~!:=%@]|^[-+]|(?<=\d)[.)](?=\s|$)", re.MULTILINE)
+#: A backslash, or anything but printable ASCII.
+_UNUSUAL = re.compile(r"\\|[^ -~]")
+
+
+def _escaped(match: re.Match[str]) -> str:
+    char = match[0]
+    return char if char.isprintable() and char != "\\" else ascii(char)[1:-1]
 
 
 def docstring(text: str, indent: int = 0) -> str:
     """A Python literal whose value is `text`, but for the indent of its later lines."""
-    lines = [
-        "".join(c if c.isprintable() and c != "\\" else ascii(c)[1:-1] for c in line.rstrip())
-        for line in text.split("\n")
-    ]
+    lines = [_UNUSUAL.sub(_escaped, line.rstrip()) for line in text.split("\n")]
     body = "\n".join(" " * indent + line if line else "" for line in lines).lstrip(" ")
     body = re.sub(r'"(?=""|"?$)', r'\\"', body)
     return f'"""{body}\n{" " * indent}"""' if len(lines) > 1 else f'"""{body}"""'

@@ -35,6 +35,8 @@ class Function:
 
 def function(loop: Loop) -> Function:
     def spell_in_function(node: Node, args: Sequence[str]) -> str:
+        if node.op not in ("load", "attribute", "cast"):
+            return spell(node, args)
         # Each attribute has two words: a float comes in both widths, for devices without float64.
         match node:
             case Node("load", _, _, (int() as position, int() as part)):
@@ -60,11 +62,11 @@ def in_compute_type(summand: Loop, dtype: DType) -> Loop:
 
 
 def spell(node: Node, args: Sequence[str]) -> str:
-    match node:
-        case Node("const", to, _, int() | float() as number):
-            return _number(number, to)
-        case Node("cast", to, (Node("const", _, _, float() as number),)) if to == _FLOAT32:
-            return _number(number, to)
+    if node.op == "const":
+        assert isinstance(node.value, int | float)
+        return _number(node.value, node.dtype)
+    if node.op == "cast" and node.dtype == _FLOAT32 and isinstance(node.args[0].value, float):
+        return _number(node.args[0].value, node.dtype)
     # Device compilers take signed overflow for impossible, so integers wrap as unsigned ones.
     if node.op in WRAPPING and node.dtype.is_integer:
         unsigned = [f"(uint{max(32, 8 * node.dtype.size)}_t){arg}" for arg in args]

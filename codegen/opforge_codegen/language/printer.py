@@ -67,11 +67,16 @@ class Namer:
         #: The steps whose names stand in each node's text. One that reads memory has none.
         mentions: dict[Node, Sequence[Step]] = {}
         for node in sorted(uses, key=serial_of):
-            args = () if node in leaves else node.args
-            spelled = self.spell(node, [text[arg] for arg in args])
-            needs = [] if "[" in spelled else [step for arg in args for step in mentions[arg]]
+            texts: list[str] = []
+            needs: list[Step] = []
+            for arg in () if node in leaves else node.args:
+                texts.append(text[arg])
+                needs += mentions[arg]
+            spelled = self.spell(node, texts)
+            if reads := "[" in spelled:
+                needs = []
             # A load inside a conditional expression would keep a loop from vectorising.
-            named = node in self.names or "[" in spelled or uses[node] > 1 or len(spelled) > _LINE
+            named = reads or node in self.names or uses[node] > 1 or len(spelled) > _LINE
             if named and node.op != "const":
                 if node not in self.names:
                     self.names[node] = f"t{next(self.temporaries)}"

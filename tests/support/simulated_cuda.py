@@ -49,7 +49,9 @@ class Driver:
         self.queue, self.streams, self.pinned, self.calls = queue, set(), [], []
         #: The calls that came from C, and each kernel and its words by handle.
         self.natives, self.functions, self.context = [], [], CONTEXT
-        self.judged, self.modules = set(), []
+        self.modules = []
+        #: The forms of call that the real bindings have taken. One function is called only from C.
+        self.judged = {("cuCtxGetCurrent", int)}
 
     def __getattr__(self, name):
         """Constants are the real ones. A function by default does nothing."""
@@ -89,6 +91,9 @@ class Driver:
 
     def CtxGetCurrent(self, place):
         ctypes.c_size_t.from_address(place).value = self.context
+
+    def ThreadExchangeStreamCaptureMode(self, mode):
+        return mode
 
     def EventCreate(self, flags):
         return driver.CUevent(5)

@@ -20,6 +20,10 @@ from opforge_runtime.foreign.libraries import Library, library_of
 
 from .routes import Array, Route
 
+#: The bytes that a rank serves at a time. Rounds of 1 to 8 MB, which fit the cache, were up to 30%
+#: slower between cores that share none.
+ROUND = 32 << 20
+
 _NAME = "ShardedEmbedding"
 _driver: Any = SUITE.driver("all_gather")
 
@@ -64,9 +68,9 @@ class ShardedEmbedding:
         self.num_embeddings = int(self._starts[-1])
         #: The whole table's rows that this rank holds.
         self.rows = range(*self._starts[engine.rank : engine.rank + 2])
-        # The rows that one rank sends another at a time. Many ranks keep their messages long.
+        # The rows that one rank sends another at a time.
         row_bytes = self.embedding_dim * self._dtype.itemsize + self._starts.itemsize
-        self._round = max(1, engine.round_bytes // min(engine.size, 8) // row_bytes)
+        self._round = max(1, ROUND // max(1, engine.size - 1) // row_bytes)
         # The op's own checks of ids and padding need only a table's height.
         self._outline = np.empty((self.num_embeddings, 0), np.uint8)
         with meeting:

@@ -44,9 +44,6 @@ class Engine:
     #: Whether another thread may use it while the caller's thread runs its own collectives.
     works_in_background = False
     takes_device_arrays = False
-    #: The bytes worth an exchange of their own, for work that can go in rounds. Through sockets,
-    #: a round's wait costs more than the cache saves.
-    round_bytes = 64 << 20
 
     def __init__(self) -> None:
         self.queue = Queue()

@@ -15,9 +15,6 @@ from opforge_runtime.collective.tasks import Task, finish_all
 class Mpi(Engine):
     """It talks on a duplicate of the communicator, so its messages never meet the user's."""
 
-    # What is sent is then still in the cache. Rounds of 0.5 to 2 MB beat one of 11 MB by 13%.
-    round_bytes = 2 << 20
-
     def __init__(self, communicator: MPI.Intracomm) -> None:
         super().__init__()
         self.rank, self.size = communicator.Get_rank(), communicator.Get_size()

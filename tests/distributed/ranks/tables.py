@@ -9,7 +9,6 @@ import opforge as ops
 import reference
 from opforge.distributed import ShardedEmbedding, shard_rows
 from opforge_runtime.collective.engine import Engine
-from opforge_runtime.collective.groups import engine_of
 from support import data, layouts
 from support.compare import assert_same_bits
 from support.suite import DTYPES
@@ -103,9 +102,8 @@ def check_a_row_is_sent_once_and_only_if_asked_for(world):
 
 
 def check_rows_go_in_rounds(world):
-    kind = type(engine_of("", world.group))
     for nbytes in (1, 500):
-        with mock.patch.object(kind, "round_bytes", nbytes):
+        with mock.patch("opforge.distributed.embedding.ROUND", nbytes):
             Problem(world, 100, padding_idx=4).check()
 
 

@@ -9,6 +9,7 @@ import pytest
 from opforge_codegen import site
 from opforge_codegen.project import Project
 from opforge_codegen.site import navigation, sources
+from opforge_runtime import backends
 from support.processes import ROOT, python
 
 # The docs extra brings it.
@@ -248,6 +249,8 @@ ops:
   gather: {signature: "(table: T, index: integer) -> T", dtypes: {T: [all]}, template: take}
 """
     monkeypatch.syspath_prepend(target)
+    # This process may have looked for backends already.
+    monkeypatch.setattr(backends, "installed", backends.installed.__wrapped__)
     project(tmp_path, spec).generate()
     reference = site.build(Project(tmp_path)).parent
     header, row = rows(read(reference / "matrix.html").select_one("#abacus table"))

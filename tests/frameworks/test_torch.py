@@ -243,6 +243,14 @@ def test_a_numpy_array_may_change_before_the_backward_pass(torch):
     assert table.grad.tolist() == [[2], [0]]
 
 
+def test_a_tensor_may_stand_for_an_int_and_change_later(torch):
+    x, axis = torch.ones(1, 2, requires_grad=True), torch.tensor(1)
+    loss = ops.flatten(ops.gather(x, [0], axis), axis).sum()
+    axis.zero_()
+    loss.backward()
+    assert x.grad.tolist() == [[1, 0]]
+
+
 def test_scalars_that_change_between_compiled_calls(torch):
     def function(x, number):
         rows = ops.embedding_sparse_grad(ops.diag(x, 0, number), [1, 1, 0], 2).to_dense()

@@ -51,7 +51,12 @@ class Backward:
         sources = dict.fromkeys(x for x in named if isinstance(x, Source))
         self.from_call = [(x, slots[x.name]) for x in sources if x.name in slots]
         self.from_grad = [x for x in sources if x.name not in slots]
-        steps = {"forward": self._forward, "backward": self._backward, "jvp": self._jvp}
+        # Compiled autograd takes a function, but no method.
+        steps: dict[str, Callable[..., Any]] = {
+            "forward": self._forward,
+            "backward": lambda ctx, *grads: self._backward(ctx, *grads),
+            "jvp": self._jvp,
+        }
         function = type(op, (torch.autograd.Function,), {k: staticmethod(steps[k]) for k in steps})
         # `Function.apply` would go through all the levels.
         self._apply = super(torch.autograd.Function, function).apply  # type: ignore[misc]
@@ -110,7 +115,7 @@ class Backward:
                 return dict(zip(inputs, result if several else (result,), strict=True))
         raise NotImplementedError(f"{self.op} has no gradient for {name} in this build")
 
-    def _jvp(self, ctx: Any, *tangents: Any) -> NoReturn:
+    def _jvp(self, ctx: Any, *_: Any) -> NoReturn:
         raise NotImplementedError(f"{self.op} has no forward-mode derivative")
 
 

@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Gradient", "Op", "Source"]
 
-#: What a backward pass can keep as it is: it cannot change, or autograd would notice.
-_STEADY = frozenset({torch.Tensor, torch.nn.Parameter, type(None), str, *NUMBERS})
+#: What a backward pass can keep as it is, since it cannot change.
+_PLAIN = frozenset({type(None), str, *NUMBERS})
 
 
 class Op:
@@ -89,13 +89,13 @@ class Op:
         if dispatches or (self.has_out and values[-1] is not None):
             return self._dispatch(values)
         if self.driver.views:
-            (x,) = tensors_in(values)
+            x = tensors_in(values)[0]
             if not x.is_contiguous():
                 return self._dispatch(values)
             return x.reshape(call_directly(self.driver, tuple(values)).shape)
         result = call_directly(self.driver, tuple(values))
         kept = [
-            value if form != "arrays" and type(value) in _STEADY else for_schema(form, value, None)
+            value if type(value) in _PLAIN else for_schema(form, value, None)
             for (_, form), value in zip(self.forms, values, strict=False)
         ]
         if isinstance(result, SparseRows):

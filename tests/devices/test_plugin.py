@@ -1,5 +1,6 @@
 """A vendor's package adds a backend, with no change to opforge or its spec."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -27,7 +28,8 @@ def test_an_installed_backend_shows_in_the_registry_the_errors_and_the_matrix(op
         except ops.DTypeError as error:
             print(error)
     """
-    assert script(calls, PYTHONPATH=site).split("\n") == [
+    path = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
+    assert script(calls, PYTHONPATH=path).split("\n") == [
         "('cpu', 'cuda', 'opencl', 'abacus') ('cpu', 'cuda', 'opencl')",
         "('int32', 'float32') False",
         "Beads [333.   0. 666.]",
@@ -35,6 +37,6 @@ def test_an_installed_backend_shows_in_the_registry_the_errors_and_the_matrix(op
         "supported dtypes: int32, float32",
     ]
     rows = [
-        row for row in opforge("list", ROOT, PYTHONPATH=site).stdout.split("\n") if "abacus" in row
+        row for row in opforge("list", ROOT, PYTHONPATH=path).stdout.split("\n") if "abacus" in row
     ]
     assert [(row.split()[1], row.count("✓")) for row in rows] == [("gather", 2), ("gather_grad", 1)]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import opforge as ops
+from opforge_runtime import backends
 from opforge_runtime.backends.opencl import OpenCLDevice
 from support import data, layouts
 from support.builders import samples
@@ -93,6 +94,19 @@ def test_a_complex64_must_be_aligned_as_one_word(opencl):
     skewed = opencl.put(layouts.placed(np.complex64([1j]), np.zeros(2, "complex64"), 4))
     with pytest.raises(ValueError, match="x is unaligned"):
         ops.gather(skewed, [0])
+
+
+@pytest.mark.parametrize(
+    ("name", "dtypes"),
+    [("equal", ["complex128"] * 2), ("complex_grad", ["complex64", "float32", "float32"])],
+)
+def test_tiles_fit_the_least_shared_memory(opencl, rng, name, dtypes):
+    fresh = type(opencl)()
+    check(OnDevice(fresh, Call(name, *(data.coarse(rng, (130, 140), x).T for x in dtypes))))
+    kernels = backends.adopt(fresh.put(TABLE)).device.kernels
+    query = fresh.cl.kernel_work_group_info.LOCAL_MEM_SIZE, fresh.queue.device
+    for kernel in kernels.values():
+        assert isinstance(kernel, dict) or kernel.get_work_group_info(*query) <= 32 << 10
 
 
 def test_two_contexts_are_two_devices(opencl):

@@ -14,6 +14,8 @@ from opforge_runtime.device.layout import VECTOR, Axis
 #: Smaller calls share one general kernel, since compiling a special one would never pay.
 LARGE = 1 << 14
 TILE = 32
+#: The bytes of shared memory that OpenCL promises a group. CUDA has more.
+SHARED = 32 << 10
 
 
 class Function(NamedTuple):
@@ -132,13 +134,14 @@ def _access(axes: list[Axis], k: int, array: DeviceArray | None, vector: int) ->
 
 def _crossing(axes: list[Axis], inputs: Sequence[DeviceArray | None]) -> int:
     """An outer axis along which an input is contiguous, if tiles would pay; else 0."""
+    if TILE * (TILE + 1) * sum(array.dtype.itemsize for array in inputs if array) > SHARED:
+        return 0
     for position, axis in enumerate(axes):
         for k, array in enumerate(inputs):
             crosses = array and abs(axis.strides[k]) == array.dtype.itemsize < abs(
                 axes[0].strides[k]
             )
-            # Shared memory has room for a few tiles only.
-            if crosses and min(axis.size, axes[0].size) >= TILE // 2 and len(inputs) <= 2:
+            if crosses and min(axis.size, axes[0].size) >= TILE // 2:
                 return position
     return 0
 

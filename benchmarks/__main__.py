@@ -19,7 +19,7 @@ def everything(context: typer.Context) -> None:
     """The CPU benchmark. With no command it runs them all, and races on two seeds."""
     if context.invoked_subcommand is None:
         run_race(SEED)
-        run_race(SEED + 1)
+        run_race(SEED + 1, variants=False)
         run_conditions()
         run_sweep()
         write_report()
@@ -29,18 +29,15 @@ def everything(context: typer.Context) -> None:
 def run_race(
     seed: int = SEED,
     only: Only = "",
-    libraries: Annotated[str, typer.Option(help="Comma-separated.")] = ",".join(race.LIBRARIES),
+    variants: Annotated[bool, typer.Option(help="The floor, tensors, and other settings.")] = True,
 ) -> None:
-    """Race the peers on the cases, named group/case, and merge into the stored times."""
-    entrants = libraries.split(",")
-    if unknown := set(entrants) - set(race.LIBRARIES):
-        raise typer.BadParameter(f"{', '.join(unknown)}: choose from {', '.join(race.LIBRARIES)}")
-    record, names = race.run(seed, only, entrants)
+    """Race the peers on the cases, named group/case, and store the times."""
+    record, names = race.run(seed, only, variants)
     results = [score for score in scores.scores(record) if score.name in names]
-    variants = [entrant for entrant in scores.variants(results) if entrant in entrants]
+    extra = scores.variants(results)
     if results:
-        print(plain(scores.case_table(results, variants)), end="\n\n")
-        print(plain(scores.group_table(results, scores.variant_means(results, variants))))
+        print(plain(scores.case_table(results, extra)), end="\n\n")
+        print(plain(scores.group_table(results, scores.variant_means(results, extra))))
     print(f"\n{len(results)} of {len(names)} chosen cases have times for opforge and a peer.")
     print(f"Copy bandwidth: {record['machine']['copy_bandwidth'] / 1e9:.1f} GB/s.")
 
@@ -57,8 +54,8 @@ def run_sweep(
 
 @app.command("conditions")
 def run_conditions(only: Only = "") -> None:
-    """Measure these parts: busy, idle, interleaved, memory, growth, floors, fused, authoring,
-    tensors, layers, distributed."""
+    """Measure these parts: busy, idle, interleaved, memory, growth, fused, authoring, tensors,
+    layers, distributed."""
     for part in filter(re.compile(only).search, conditions.PARTS):
         print(f"\n{part}\n{plain(conditions.run(part))}", flush=True)
 

@@ -13,7 +13,6 @@ from threading import Barrier
 from . import calls, machine, ours, store
 from .authoring import authoring
 from .distributed import distributed
-from .floor import floors
 from .fused import fused
 from .isolation import fresh_process, run_alone
 from .pytorch import layers, tensors
@@ -195,7 +194,7 @@ def growth() -> Table:
 
 
 PARTS: dict[str, Callable[[], Table]] = {
-    part.__name__: part for part in (busy, idle, interleaved, memory, growth, floors)
+    part.__name__: part for part in (busy, idle, interleaved, memory, growth)
 } | {part.__name__: part for part in (fused, authoring, tensors, layers, distributed)}
 
 

@@ -1,6 +1,5 @@
-"""Times comparisons and lookups beside a probe that only causes their memory traffic."""
+"""Sets up the probe that only causes the memory traffic of a comparison or a lookup."""
 
-import statistics
 from importlib import import_module
 from typing import Any
 
@@ -9,16 +8,12 @@ from setuptools import Distribution
 
 from opforge_codegen.build import BuildKernels, extensions
 
-from . import ours, scores, store
-from .cases import SEED, draw_cases
-from .isolation import fresh_process
-from .tables import Table
-from .timing import duration, median_time
+from . import store
+from .timing import Call
 from .workload import Workload
 
 GROUPS = ("compare", "lookup")
 BUILT = store.RESULTS / "probe"
-ROUNDS, WINDOW = 5, 0.06
 
 
 def build() -> None:
@@ -50,33 +45,8 @@ def traffic(workload: Workload, drawn: dict[str, Any]) -> tuple[list[Any], Any, 
     return list(arrays.values()), table, rows
 
 
-def times(workload: Workload) -> tuple[float, float]:
-    """Those of the call and of the probe, taken in turns. The probe writes the quicker way."""
+def probes(workload: Workload, drawn: dict[str, Any], out: np.ndarray) -> dict[str, Call]:
+    """One for each way to write `out`."""
     import_module("benchmarks").__path__.append(str(BUILT / "benchmarks"))
-    probe = import_module("benchmarks.traffic").Traffic
-    drawn = workload.draw(SEED)
-    call = ours.bind(workload.op, workload.view(drawn))
-    parts, out = traffic(workload, drawn), np.asarray(call())
-    calls = [call, *(probe(*parts, out, stream) for stream in (False, True))]
-    rounds = [[median_time(each, WINDOW) for each in calls] for _ in range(ROUNDS)]
-    own, *floors = map(statistics.median, zip(*rounds, strict=True))
-    return own, min(floors)
-
-
-def floors() -> Table:
-    build()
-    record, cases = store.load(f"race-{SEED}"), draw_cases(SEED)
-    groups = scores.by_group(scores.scores(record))
-    table = [["Case", "opforge", "Its traffic alone", "Share", "Ratio at the floor"]]
-    with fresh_process() as process:
-        for group in GROUPS:
-            shares, ratios = [], []
-            for score in groups[group]:
-                own, floor = process.submit(times, cases[score.name]).result()
-                shares.append(floor / own)
-                ratios.append(score.ratio() * max(1, own / floor))
-                shown = f"{shares[-1]:.0%}", f"{ratios[-1]:.2f}x"
-                table.append([score.name, duration(own), duration(floor), *shown])
-            share, ratio = map(statistics.geometric_mean, (shares, ratios))
-            table.append([f"**{group}**", "", "", f"{share:.0%}", f"{ratio:.2f}x"])
-    return table
+    probe, parts = import_module("benchmarks.traffic").Traffic, traffic(workload, drawn)
+    return {"cached": probe(*parts, out, False), "streamed": probe(*parts, out, True)}

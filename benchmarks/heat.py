@@ -1,9 +1,9 @@
-"""One library's turn at one case: checks each way to call it, then times the best."""
+"""One entrant's part in a case: it checks each way to call it, then times the best in turns."""
 
 import functools
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -11,20 +11,23 @@ from typing import Any
 import numpy as np
 import yaml
 
-from . import ours
+from . import floor, ours
 from .calls import COMPARISONS, compare
 from .peers import numpy as numpy_peer
+from .scores import FLOOR, PEERS, TENSORS
 from .store import Record
 from .timing import Call, as_call, median_time, repeat_for
 from .workload import Workload, parts
 
 WAYS = yaml.safe_load(Path(__file__).with_name("ways.yaml").read_text())
 VARIANTS = ("offsets", "mode", "per_sample_weights", "padding_idx")
-TRIAL, FINAL = 0.02, 0.15  # seconds, for each way and for the best
+TRIAL, TURN = 0.02, 0.03  # seconds, for each way, and for each turn of the best
 # A way this many times slower than the best peer so far gets a trial and no more.
 HOPELESS = 3
 # The relative and absolute error allowed in a sum, by the result's bytes an element.
 TOLERANCE = {2: 2**-7, 4: 1e-4, 8: 1e-11, 16: 1e-11}
+# The ways that this process takes its turns with, as `peer_ways` gives them.
+finalists: dict[str, Callable[[], Call]] = {}
 
 
 class WrongResultError(Exception):
@@ -102,7 +105,7 @@ def peer_ways(library: str, workload: Workload, drawn: dict[str, Any]) -> Iterat
             yield label, lambda way=way, threads=threads: select(bind(way), threads)
 
 
-def time_peer(
+def try_peer(
     library: str, workload: Workload, drawn: dict[str, Any], expected: list[Any], bar: float
 ) -> Record:
     to_numpy = import_module(f"{__package__}.peers.{library}").to_numpy
@@ -127,23 +130,16 @@ def time_peer(
         bar = min(bar, trials[way])
     if not trials:
         return {"rejected": rejected}
-    ranked = sorted(trials, key=trials.__getitem__)
-    close = [way for way in ranked[:2] if trials[way] < 1.5 * bar]
-    finals = {way: median_time(calls[way](), FINAL) for way in close} or trials
-    best = min(finals, key=finals.__getitem__)
-    return {"seconds": finals[best], "way": best, "rejected": rejected}
+    best, *others = sorted(trials, key=trials.__getitem__)
+    close = [way for way in others[:1] if trials[way] < 1.5 * bar]
+    finalists.update({way: calls[way] for way in (best, *close)})
+    return {"seconds": trials[best], "way": best, "rejected": rejected}
 
 
-def run(
-    library: str, workload: Workload, seed: int, bar: float = math.inf, on_tensors: bool = False
-) -> tuple[Record, int]:
-    """The library's time, and the bytes that the case must move. `bar` is the time to beat."""
-    drawn = workload.draw(seed)
+def our_call(
+    workload: Workload, drawn: dict[str, Any], expected: list[Any], on_tensors: bool
+) -> Call:
     values = workload.view(drawn)
-    expected = reference(workload, values)
-    moved = workload.bytes_moved(values, expected)
-    if library != "opforge":
-        return time_peer(library, workload, drawn, expected, bar), moved
     to_numpy: Any = np.asarray
     if on_tensors:
         peer = import_module(f"{__package__}.peers.torch")
@@ -152,7 +148,29 @@ def run(
     call = ours.bind(workload.op, values)
     got = [np.asarray(part) if np.isscalar(part) else to_numpy(part) for part in parts(call())]
     check(got, expected, workload.sums, is_peer=False)
-    return {"seconds": median_time(call, FINAL)}, moved
+    return call
+
+
+def prepare(entrant: str, workload: Workload, seed: int, bar: float) -> Record:
+    """Chooses the finalists. Returns the bytes that the case must move, and a peer's trial time.
+
+    `bar` is the time to beat.
+    """
+    finalists.clear()
+    drawn = workload.draw(seed)
+    values = workload.view(drawn)
+    expected = reference(workload, values)
+    found = {"bytes": workload.bytes_moved(values, expected)}
+    if entrant in PEERS:
+        return found | try_peer(entrant, workload, drawn, expected, bar)
+    call = our_call(workload, drawn, expected, entrant == TENSORS)
+    calls = floor.probes(workload, drawn, np.asarray(call())) if entrant == FLOOR else {"": call}
+    finalists.update({way: functools.partial(calls.__getitem__, way) for way in calls})
+    return found
+
+
+def sample() -> dict[str, float]:
+    return {way: median_time(select(), TURN, least=3) for way, select in finalists.items()}
 
 
 def settle_malloc() -> None:
@@ -163,9 +181,10 @@ def settle_malloc() -> None:
     np.empty(31 * 2**20, np.uint8)
 
 
-def warm_up(library: str) -> str:
-    """Starts the library and its threads, and returns its version."""
+def warm_up(entrant: str) -> str:
+    """Starts the entrant's library and its threads, and returns a peer's version."""
     settle_malloc()
-    for _ in range(3):
-        run(library, compare("less_than", (2**21,), "float32"), seed=0)
-    return getattr(import_module(library), "__version__", "")
+    prepare(entrant, compare("less_than", (2**21,), "float32"), 0, math.inf)
+    for _ in range(5):
+        sample()
+    return import_module(entrant).__version__ if entrant in PEERS else ""

@@ -28,7 +28,7 @@ LAYERS = [
 def tensors() -> Table:
     """The race's small calls, on tensors, beside PyTorch's best way."""
     record = store.load(f"race-{SEED}")
-    if not race.finished(record, ["torch", scores.TENSORS]):
+    if not race.finished(record) or scores.TENSORS not in record["versions"]:
         return []
     table, ratios = [["Call", "opforge", "PyTorch", "Ratio"]], []
     for name, case in record["cases"].items():

@@ -19,13 +19,13 @@ class IncompleteError(Exception):
 def write(seed: int, root: Path) -> None:
     """The seed after `seed`, if it is stored in full, confirms the groups' means."""
     record = store.load(f"race-{seed}")
-    if not race.finished(record, race.LIBRARIES):
+    if not race.finished(record):
         raise IncompleteError(f"seed {seed} lacks some times: run `python -m benchmarks race`")
     results, swept = scores.scores(record), store.load("sweep")
     variants = scores.variants(results)
     columns = scores.variant_means(results, variants)
     second = store.load(f"race-{seed + 1}")
-    again = scores.scores(second) if race.finished(second, [*scores.PEERS, "opforge"]) else []
+    again = scores.scores(second) if race.finished(second) else []
     if again:
         columns["Second seed"] = scores.means(again)
     page = root / "docs" / "performance.md"

@@ -11,7 +11,8 @@ from .timing import duration
 # The usual winners go first, so that slow ways of the others are dropped early.
 PEERS = {"torch": "PyTorch", "jax": "JAX", "numpy": "NumPy", "paddle": "Paddle"}
 CACHE_OFF, V3, TENSORS = "opforge-nocache", "opforge-v3", "opforge-tensors"
-HEADINGS = {CACHE_OFF: "Cache off", V3: "AVX2 build", TENSORS: "On tensors"}
+FLOOR = "opforge-floor"
+HEADINGS = {FLOOR: "At the floor", CACHE_OFF: "Cache off", V3: "AVX2 build", TENSORS: "On tensors"}
 VIEW_MARGIN = 50e-9  # how far behind NumPy a view may be
 
 
@@ -85,7 +86,9 @@ def variants(results: list[Score]) -> list[str]:
 
 
 def variant_means(results: list[Score], entrants: list[str]) -> dict[str, dict[str, float]]:
-    return {HEADINGS[entrant]: means(results, entrant) for entrant in entrants}
+    """The probe's means are only for the groups that it ran."""
+    probed = [score for score in results if FLOOR in score.ours]
+    return {HEADINGS[e]: means(probed if e == FLOOR else results, e) for e in entrants}
 
 
 def case_table(results: list[Score], extra: list[str]) -> Table:

@@ -1,9 +1,17 @@
-"""A call's memory traffic and nothing else: one byte read from each line, and zeros written."""
+"""A call's memory traffic and nothing else: one byte read from each line, and the result written.
+
+It writes no zeros, since some processors take those twice as fast as any other bytes.
+"""
 
 from libc.stdint cimport int64_t
+from libc.string cimport memset
 
 from opforge_runtime.core.pool cimport run
-from opforge_runtime.cpu.copy cimport zero_bytes
+from opforge_runtime.cpu.kernels cimport RowLoops, load_loops
+
+cdef const RowLoops* row_loops = <const RowLoops*>load_loops("rows")
+cdef char[80] PATTERN
+memset(PATTERN, 0xA5, 80)
 
 cdef extern from * nogil:
     void prefetch "__builtin_prefetch"(const void* address)
@@ -54,7 +62,7 @@ cdef void move(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) 
             seen |= touch(row, job.row_size) | row[job.row_size - 1]
         first = job.out_size // 64 * step // job.steps
         last = job.out_size // 64 * (step + 1) // job.steps
-        zero_bytes(job.out + 64 * first, 64 * (last - first), job.stream)
+        row_loops.fill(job.out + 64 * first, 64 * (last - first), PATTERN, job.stream)
     scratch[0] = seen
 
 

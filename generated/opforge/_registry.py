@@ -1317,4 +1317,4 @@ OPS = (
     ),
 )
 
-SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '626b9d365e5e4f93', 'map_less_than': 'e8ec61126b6650c3', 'map_less_equal': 'a82ebbdf640fdf86', 'map_greater_than': 'b6a4d7a05f17fbd1', 'map_greater_equal': '31c134789095411b', 'map_equal': '5174a8d8e089d8eb', 'map_not_equal': '2b37f69135d50b0a', 'map_equal_all': 'adc48676e8fbfe98', 'map_complex': 'b5c8889eb5b1f2c1', 'casts': '73c665059ad088ee', 'sums': 'd33fefaa6aa2ac2a'})
+SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '24803e7d34d06c76', 'map_less_than': '8f38d804eec11c77', 'map_less_equal': '2ae0fb93b3d26a1e', 'map_greater_than': '4323cbf148031c3e', 'map_greater_equal': 'b6be09c3a528e058', 'map_equal': '1fdba26addccb70c', 'map_not_equal': 'be2f5c062c56fae3', 'map_equal_all': '2ead38cbbcb2572e', 'map_complex': '79161c1b95e02606', 'casts': '7d03fb4aea06d9e8', 'sums': '2da824d09392e8d8'})

@@ -12,6 +12,7 @@ cdef extern from "shims.h" nogil:
     float abs_float32 "__builtin_fabsf"(float value)
     double abs_float64 "__builtin_fabs"(double value)
     void prefetch "opforge_prefetch"(const void* address)
+    void touch "opforge_touch"(const void* address)
     # Macros over `n` lanes of the type that `out` points to. A constant `n` unrolls them.
     void zero_lanes "opforge_zero_lanes"(...)
     void copy_lanes "opforge_copy_lanes"(...)

@@ -2799,7 +2799,7 @@ cdef bint cast__wide_integer__complex128(
     return True
 
 
-DIGEST = "73c665059ad088ee"
+DIGEST = "7d03fb4aea06d9e8"
 LOOPS = {
     "cast__bool__int8": <size_t>cast__bool__int8,
     "cast__bool__int16": <size_t>cast__bool__int16,

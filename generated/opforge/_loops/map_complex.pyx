@@ -316,7 +316,7 @@ cdef bint complex_grad__float64__summand_1(
     return True
 
 
-DIGEST = "b5c8889eb5b1f2c1"
+DIGEST = "79161c1b95e02606"
 LOOPS = {
     "complex__float32": <size_t>complex__float32,
     "complex__float64": <size_t>complex__float64,

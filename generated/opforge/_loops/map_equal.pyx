@@ -788,7 +788,7 @@ cdef bint equal__wide_integer(
     return True
 
 
-DIGEST = "5174a8d8e089d8eb"
+DIGEST = "1fdba26addccb70c"
 LOOPS = {
     "equal__bool": <size_t>equal__bool,
     "equal__int8": <size_t>equal__int8,

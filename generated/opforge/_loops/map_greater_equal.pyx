@@ -796,7 +796,7 @@ cdef bint greater_equal__wide_integer(
     return True
 
 
-DIGEST = "31c134789095411b"
+DIGEST = "b6be09c3a528e058"
 LOOPS = {
     "greater_equal__bool": <size_t>greater_equal__bool,
     "greater_equal__int8": <size_t>greater_equal__int8,

@@ -796,7 +796,7 @@ cdef bint greater_than__wide_integer(
     return True
 
 
-DIGEST = "b6a4d7a05f17fbd1"
+DIGEST = "4323cbf148031c3e"
 LOOPS = {
     "greater_than__bool": <size_t>greater_than__bool,
     "greater_than__int8": <size_t>greater_than__int8,

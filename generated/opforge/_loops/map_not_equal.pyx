@@ -788,7 +788,7 @@ cdef bint not_equal__wide_integer(
     return True
 
 
-DIGEST = "2b37f69135d50b0a"
+DIGEST = "be2f5c062c56fae3"
 LOOPS = {
     "not_equal__bool": <size_t>not_equal__bool,
     "not_equal__int8": <size_t>not_equal__int8,

@@ -24,6 +24,7 @@ typedef float opforge_any_float __attribute__((aligned(1), may_alias));
 /* Into the second-level cache, which can have more lines on their way than the first.
  * Without the asm, gcc drops calls of a function that only prefetches. */
 #define opforge_prefetch(address) ({ __builtin_prefetch(address, 0, 2); __asm__ volatile(""); })
+#define opforge_touch(address) ((void)*(volatile const char*)(address))
 
 #ifdef __F16C__
 #include <immintrin.h>

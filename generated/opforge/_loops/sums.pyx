@@ -87,6 +87,7 @@ cdef inline Py_ssize_t add_rows__bool(
             return entry
         job.counts[target] += 1
         if job.ahead and entry + job.ahead < last:
+            prefetch(job.counts + job.targets[entry + job.ahead])
             if lanes * 1 <= 32:
                 prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
                 prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 1)
@@ -124,6 +125,8 @@ cdef Py_ssize_t add__bool(const Additions* job, Py_ssize_t first, Py_ssize_t las
         return add_rows__bool(job[0], first, last, 1)
     if job.lanes == 2:
         return add_rows__bool(job[0], first, last, 2)
+    if job.lanes == 3:
+        return add_rows__bool(job[0], first, last, 3)
     if job.lanes == 4:
         return add_rows__bool(job[0], first, last, 4)
     if job.lanes == 8:
@@ -280,6 +283,7 @@ cdef inline Py_ssize_t add_rows__uint8(
             return entry
         job.counts[target] += 1
         if job.ahead and entry + job.ahead < last:
+            prefetch(job.counts + job.targets[entry + job.ahead])
             if lanes * 1 <= 32:
                 prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
                 prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 1)
@@ -317,6 +321,8 @@ cdef Py_ssize_t add__uint8(const Additions* job, Py_ssize_t first, Py_ssize_t la
         return add_rows__uint8(job[0], first, last, 1)
     if job.lanes == 2:
         return add_rows__uint8(job[0], first, last, 2)
+    if job.lanes == 3:
+        return add_rows__uint8(job[0], first, last, 3)
     if job.lanes == 4:
         return add_rows__uint8(job[0], first, last, 4)
     if job.lanes == 8:
@@ -470,6 +476,7 @@ cdef inline Py_ssize_t add_rows__uint16(
             return entry
         job.counts[target] += 1
         if job.ahead and entry + job.ahead < last:
+            prefetch(job.counts + job.targets[entry + job.ahead])
             if lanes * 2 <= 32:
                 prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
                 prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 2)
@@ -504,6 +511,8 @@ cdef Py_ssize_t add__uint16(const Additions* job, Py_ssize_t first, Py_ssize_t l
         return add_rows__uint16(job[0], first, last, 1)
     if job.lanes == 2:
         return add_rows__uint16(job[0], first, last, 2)
+    if job.lanes == 3:
+        return add_rows__uint16(job[0], first, last, 3)
     if job.lanes == 4:
         return add_rows__uint16(job[0], first, last, 4)
     if job.lanes == 8:
@@ -654,6 +663,7 @@ cdef inline Py_ssize_t add_rows__uint32(
             return entry
         job.counts[target] += 1
         if job.ahead and entry + job.ahead < last:
+            prefetch(job.counts + job.targets[entry + job.ahead])
             if lanes * 4 <= 32:
                 prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
                 prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 4)
@@ -685,6 +695,8 @@ cdef Py_ssize_t add__uint32(const Additions* job, Py_ssize_t first, Py_ssize_t l
         return add_rows__uint32(job[0], first, last, 1)
     if job.lanes == 2:
         return add_rows__uint32(job[0], first, last, 2)
+    if job.lanes == 3:
+        return add_rows__uint32(job[0], first, last, 3)
     if job.lanes == 4:
         return add_rows__uint32(job[0], first, last, 4)
     if job.lanes == 8:
@@ -832,6 +844,7 @@ cdef inline Py_ssize_t add_rows__uint64(
             return entry
         job.counts[target] += 1
         if job.ahead and entry + job.ahead < last:
+            prefetch(job.counts + job.targets[entry + job.ahead])
             if lanes * 8 <= 32:
                 prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
                 prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 8)
@@ -860,6 +873,8 @@ cdef Py_ssize_t add__uint64(const Additions* job, Py_ssize_t first, Py_ssize_t l
         return add_rows__uint64(job[0], first, last, 1)
     if job.lanes == 2:
         return add_rows__uint64(job[0], first, last, 2)
+    if job.lanes == 3:
+        return add_rows__uint64(job[0], first, last, 3)
     if job.lanes == 4:
         return add_rows__uint64(job[0], first, last, 4)
     if job.lanes == 8:
@@ -1039,6 +1054,7 @@ cdef inline Py_ssize_t add_rows__float16(
             return entry
         job.counts[target] += 1
         if job.ahead and entry + job.ahead < last:
+            prefetch(job.counts + job.targets[entry + job.ahead])
             if lanes * 4 <= 32:
                 prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
                 prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 4)
@@ -1077,6 +1093,8 @@ cdef Py_ssize_t add__float16(const Additions* job, Py_ssize_t first, Py_ssize_t 
         return add_rows__float16(job[0], first, last, 1)
     if job.lanes == 2:
         return add_rows__float16(job[0], first, last, 2)
+    if job.lanes == 3:
+        return add_rows__float16(job[0], first, last, 3)
     if job.lanes == 4:
         return add_rows__float16(job[0], first, last, 4)
     if job.lanes == 8:
@@ -1290,6 +1308,7 @@ cdef inline Py_ssize_t add_rows__bfloat16(
             return entry
         job.counts[target] += 1
         if job.ahead and entry + job.ahead < last:
+            prefetch(job.counts + job.targets[entry + job.ahead])
             if lanes * 4 <= 32:
                 prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
                 prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 4)
@@ -1328,6 +1347,8 @@ cdef Py_ssize_t add__bfloat16(const Additions* job, Py_ssize_t first, Py_ssize_t
         return add_rows__bfloat16(job[0], first, last, 1)
     if job.lanes == 2:
         return add_rows__bfloat16(job[0], first, last, 2)
+    if job.lanes == 3:
+        return add_rows__bfloat16(job[0], first, last, 3)
     if job.lanes == 4:
         return add_rows__bfloat16(job[0], first, last, 4)
     if job.lanes == 8:
@@ -1535,6 +1556,7 @@ cdef inline Py_ssize_t add_rows__float32(
             return entry
         job.counts[target] += 1
         if job.ahead and entry + job.ahead < last:
+            prefetch(job.counts + job.targets[entry + job.ahead])
             if lanes * 4 <= 32:
                 prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
                 prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 4)
@@ -1573,6 +1595,8 @@ cdef Py_ssize_t add__float32(const Additions* job, Py_ssize_t first, Py_ssize_t 
         return add_rows__float32(job[0], first, last, 1)
     if job.lanes == 2:
         return add_rows__float32(job[0], first, last, 2)
+    if job.lanes == 3:
+        return add_rows__float32(job[0], first, last, 3)
     if job.lanes == 4:
         return add_rows__float32(job[0], first, last, 4)
     if job.lanes == 8:
@@ -1776,6 +1800,7 @@ cdef inline Py_ssize_t add_rows__float64(
             return entry
         job.counts[target] += 1
         if job.ahead and entry + job.ahead < last:
+            prefetch(job.counts + job.targets[entry + job.ahead])
             if lanes * 8 <= 32:
                 prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
                 prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 8)
@@ -1810,6 +1835,8 @@ cdef Py_ssize_t add__float64(const Additions* job, Py_ssize_t first, Py_ssize_t 
         return add_rows__float64(job[0], first, last, 1)
     if job.lanes == 2:
         return add_rows__float64(job[0], first, last, 2)
+    if job.lanes == 3:
+        return add_rows__float64(job[0], first, last, 3)
     if job.lanes == 4:
         return add_rows__float64(job[0], first, last, 4)
     if job.lanes == 8:
@@ -1888,7 +1915,7 @@ sums__float64.finish = finish__float64
 sums__float64.narrow = narrow__float64
 
 
-DIGEST = "d33fefaa6aa2ac2a"
+DIGEST = "2da824d09392e8d8"
 LOOPS = {
     "sums__bool": <size_t>&sums__bool,
     "sums__uint8": <size_t>&sums__uint8,

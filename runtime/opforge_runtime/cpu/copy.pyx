@@ -16,7 +16,7 @@ cdef const TileLoops* tile_loops = <const TileLoops*>load_loops("tiles")
 cdef char[80] ZEROS
 
 cdef enum:
-    # The bytes of a square tile. With its source it stays in the second-level cache.
+    # The bytes of a tile that is turned. With its source it stays in the second-level cache.
     CROSSED_TILE = 64 << 10
     SHORT_RUN = 256
 

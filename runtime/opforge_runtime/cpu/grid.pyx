@@ -1,8 +1,13 @@
 """Orders, merges and tiles the axes of arrays that are walked together."""
 
-from libc.math cimport sqrt
-
 from opforge_runtime.core.view cimport divide_up, magnitude, product
+
+cdef enum:
+    # The bytes that a tile reads in one run of a crossing operand. A line is best while that is
+    # smaller than CACHED, since the others' runs are then the longest; main memory needs four.
+    NEAR_RUN = 64
+    FAR_RUN = 256
+    CACHED = 8 << 20
 
 
 cdef void start_grid(Grid* grid, const View* shape) noexcept nogil:
@@ -121,11 +126,11 @@ cdef void grow(Grid* grid, Py_ssize_t elements) noexcept nogil:
 cdef void cut(Grid* grid, Py_ssize_t elements, Py_ssize_t crossed_elements) noexcept nogil:
     """Chooses tiles of up to `elements`.
 
-    If an operand runs across the grid's order, and `crossed_elements` is not 0, they are squares
-    of up to that many instead, so that all operands are read in long runs.
+    If an operand runs across the grid's order, and `crossed_elements` is not 0, they have up to
+    that many instead, and reach along its order too.
     """
     cdef int axis, operand, last = grid.ndim - 1
-    cdef Py_ssize_t run, side
+    cdef Py_ssize_t run, side, size
     grid.tiles = 1
     for axis in range(grid.ndim):
         grid.tile[axis], grid.order[axis] = grid.shape[axis], axis
@@ -137,8 +142,10 @@ cdef void cut(Grid* grid, Py_ssize_t elements, Py_ssize_t crossed_elements) noex
         axis = finest(grid, operand, 0)
         if axis == last or not grid.strides[operand][last]:
             continue
-        side = max(16, <Py_ssize_t>sqrt(crossed_elements) & ~15)
-        grow(grid, side)
+        size = grid.sizes[operand]
+        side = (NEAR_RUN if product(grid.shape, grid.ndim) < CACHED // size else FAR_RUN) // size
+        side = min(side, crossed_elements // 16)
+        grow(grid, crossed_elements // side)
         run = 1
         while axis >= 0 and 2 * run <= side:
             grid.tile[axis] = max(grid.tile[axis], min(grid.shape[axis], side // run))

@@ -13,7 +13,7 @@ from opforge_runtime.core.view cimport MAX_DIMS, dense_strides, divide_up, eleme
 from opforge_runtime.cpu.copy cimport copy, copy_block, copy_bytes, swap_bytes
 from opforge_runtime.cpu.grid cimport *
 from opforge_runtime.cpu.kernels cimport FAR, STREAM
-from opforge_runtime.shims cimport prefetch_bytes
+from opforge_runtime.shims cimport prefetch_bytes, touch
 
 cdef enum:
     # Calling the loop for each row of this many elements beats copying the rows together.
@@ -223,6 +223,8 @@ cdef void map_far_runs(
     """For operands in main memory, which gives a fifth more when it is read in more places at once.
 
     So two halves take turns, in steps short enough that reading never pauses for the writing.
+    A loop that writes little reads long blocks, in an order that leads the prefetchers astray. Its
+    lines are first touched in order, which gives a fifth more again.
     """
     cdef Flat* job = <Flat*>context
     cdef char* data[MAX_OPERANDS]
@@ -233,13 +235,18 @@ cdef void map_far_runs(
         written += job.steps[k] if k >= job.inputs else 0
     # Streaming a small share of the bytes costs more in calls than it saves.
     cdef int streamed = job.operands if 12 * written > width else 0
-    cdef Py_ssize_t turn, first, n, step = FAR_STEP // (BLOCK * widest)
-    cdef Py_ssize_t half = divide_up(stop - start, 2 * step)
+    cdef Py_ssize_t step = max(1, (FAR_STEP if streamed else FAR_STEP // 2) // (BLOCK * widest))
+    cdef Py_ssize_t turn, first, n, i, half = divide_up(stop - start, 2 * step), per_line = 64 // widest
     for turn in range(2 * half):
         first = start + (turn // 2 + (turn & 1) * half) * step
         if first >= stop or load(&job.failed):
             return
         n = point(job, data, first, min(stop, first + step))
+        i = n if streamed else 0
+        while i < n:
+            for k in range(job.inputs):
+                touch(data[k] + i * job.steps[k])
+            i += per_line
         for k in range(job.inputs, streamed):
             outputs[k], data[k] = data[k], scratch + 2 * FAR_STEP * k
         if not job.loop(data, job.attributes, n, job.uniform):

@@ -6,12 +6,13 @@ Read where it lies, each element of such a row costs a cache line.
 from opforge_runtime.core.memory cimport borrow, give_back
 from opforge_runtime.core.view cimport dense_view, elements, magnitude
 from opforge_runtime.cpu.copy cimport copy
-from opforge_runtime.cpu.kernels cimport FAR
 
 cdef enum:
     # The bytes of a strip for each row that is read, which keeps it of the order of the indices.
     ALLOWANCE = 64
     NARROWEST = 16
+    # Fewer elements are quicker read where they lie.
+    FEW = 512
 
 
 cdef int in_strips(
@@ -25,7 +26,7 @@ cdef int in_strips(
     cdef Py_ssize_t first = 0, columns = source.shape[last], rows = elements(source) // columns
     cdef Py_ssize_t width = <Py_ssize_t>min(ALLOWANCE * <double>reads / rows, 4 * ALLOWANCE)
     cdef bint transposed = 0 < magnitude(source.strides[0]) < magnitude(source.strides[last])
-    if not transposed or width < NARROWEST or <double>rows * columns * size < FAR:
+    if not transposed or width < NARROWEST or <double>rows * columns < FEW:
         return work(out, source, context)
     cdef View target = out[0], part = source[0], turned
     width = min(columns, (width & -NARROWEST) // size)

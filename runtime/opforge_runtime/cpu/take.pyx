@@ -1,10 +1,10 @@
 """Copies the slices of a table that an index names."""
 
 from opforge_runtime.core.memory cimport give_back
-from opforge_runtime.core.pool cimport run
+from opforge_runtime.core.pool cimport SCRATCH, run
 from opforge_runtime.core.view cimport divide_up, elements, magnitude
 from opforge_runtime.cpu.axes cimport Axis, count, innermost, locate, pop
-from opforge_runtime.cpu.copy cimport copy
+from opforge_runtime.cpu.copy cimport copy, copy_2d
 from opforge_runtime.cpu.index cimport first_invalid, resolve_all, resolve_range
 from opforge_runtime.cpu.kernels cimport *
 from opforge_runtime.cpu.slices cimport Slices, split
@@ -16,6 +16,9 @@ cdef enum:
     # The bytes of the result in one piece of work.
     PIECE = 64 << 10
     MOST_POSITIONS = 2048
+    # The bytes of a row of a turned strip.
+    TURNED = 16
+    FEW = 4096
 
 # A piece of work is some positions, some repeats and some of a row's bytes, in one batch.
 cdef struct Job:
@@ -25,6 +28,7 @@ cdef struct Job:
     Index* index
     # All rows, or NULL if each piece resolves its own.
     const int64_t* rows
+    Py_ssize_t height
     Py_ssize_t positions
     Py_ssize_t position_step
     Axis repeats
@@ -74,6 +78,50 @@ cdef void take_pieces(
             position += fetch.count
 
 
+cdef void take_turned(
+    void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch
+) noexcept nogil:
+    """Narrow elements of a last axis. A strip of repeats is turned, so that they move together."""
+    cdef const Job* job = <const Job*>context
+    cdef Py_ssize_t size = job.nbytes, step = TURNED // size
+    cdef Py_ssize_t piece, repeat, position, n, strips = divide_up(job.repeats.size, step)
+    cdef char* turned = scratch + TURNED * MOST_POSITIONS
+    cdef Axis base
+    cdef Fetch fetch = Fetch(
+        scratch, TURNED, 0, turned, TURNED, 0, NULL, 0, 1, TURNED, job.index and job.index.found,
+        False, False, 0,
+    )
+    for piece in range(start, stop):
+        base, repeat = locate(&job.slices.batch, piece // strips), piece % strips * step
+        n = min(step, job.repeats.size - repeat)
+        copy_2d(
+            turned, TURNED, size, job.table + base.source + repeat * job.repeats.source, size,
+            job.repeats.source, job.height, n, size,
+        )
+        position = 0
+        while position < job.positions:
+            fetch.rows = job.rows + position
+            fetch.count = min(MOST_POSITIONS, job.positions - position)
+            row_loops.fetch(&fetch)
+            copy_2d(
+                job.out + base.out + repeat * job.repeats.out + position * size, job.repeats.out,
+                size, scratch, size, TURNED, n, fetch.count, size,
+            )
+            position += fetch.count
+
+
+cdef bint suits_turning(const Job* job) noexcept:
+    """Turning costs by the byte, so the wider the elements, the more often each must be taken."""
+    cdef Py_ssize_t size = job.nbytes
+    return (
+        size <= 2 and job.rows and job.repeats.size * job.positions >= FEW
+        and job.repeats.size >= TURNED // size and job.slices.positions.ndim == 1
+        and job.slices.positions.at[0].out == job.slices.table_row == size
+        and TURNED <= job.height <= SCRATCH // TURNED - MOST_POSITIONS
+        and job.height * size * size <= 4 * job.positions
+    )
+
+
 cdef int take_rows(
     const View* out, const View* table, int axis, Index* index, const int64_t* rows
 ) except -1:
@@ -87,7 +135,7 @@ cdef int take_rows(
     split(&job.slices, table, out, axis, True)
     cdef Axis columns = job.slices.columns
     job.out, job.table, job.index, job.rows = out.data, table.data, index, rows
-    job.positions = count(&job.slices.positions)
+    job.height, job.positions = table.shape[axis], count(&job.slices.positions)
     if columns.out == columns.source == size:
         job.nbytes, job.repeats = columns.size * size, pop(&job.slices.batch)
         job.position_step = min(job.positions, PIECE if rows else MOST_POSITIONS)
@@ -106,15 +154,13 @@ cdef int take_rows(
         <Py_ssize_t>span if span <= 64 * job.position_step and span * job.repeats.size >= FAR else 0
     )
     job.stream = nbytes + min(nbytes, elements(table) * <double>size) >= STREAM
-    run(
-        take_pieces,
-        &job,
-        count(&job.slices.batch)
-        * divide_up(job.repeats.size, job.repeat_step)
-        * divide_up(job.positions, job.position_step)
-        * divide_up(job.nbytes, PIECE),
-        nbytes * (2.0 + 16.0 / job.nbytes),
-    )
+    cdef Py_ssize_t pieces = count(&job.slices.batch)
+    cdef double cost = nbytes * (2.0 + 16.0 / job.nbytes)
+    if suits_turning(&job):
+        run(take_turned, &job, pieces * divide_up(job.repeats.size, TURNED // job.nbytes), cost)
+    else:
+        pieces *= divide_up(job.repeats.size, job.repeat_step) * divide_up(job.nbytes, PIECE)
+        run(take_pieces, &job, pieces * divide_up(job.positions, job.position_step), cost)
     if table.swapped:
         swapped = out[0]
         swapped.swapped = True

@@ -107,9 +107,12 @@ cdef Py_ssize_t select(
 
 
 cdef inline void stream_bytes(
-    char* out, const char* source, Py_ssize_t nbytes, bint advances, bint adjoins
+    char* out, const char* source, Py_ssize_t nbytes, bint advances, bint adjoins,
+    const char* coming,
 ) noexcept nogil:
-    """Copies past the cache. Unless it `advances`, `source` repeats every 16 bytes.
+    """Copies past the cache, and asks for as much of `coming`, unless that is NULL.
+
+    Unless it `advances`, `source` repeats every 16 bytes.
 
     A line that is written both ways is very slow. So the ends go through the cache, unless this
     `adjoins` other such copies, and they can all be streamed.
@@ -123,7 +126,16 @@ cdef inline void stream_bytes(
     elif <size_t>out & 16:
         stream_16(out, source)
         done = 16
-    while done + 32 <= end:
+    if coming:
+        prefetch(coming)
+        prefetch(coming + nbytes - 1)
+    while done + 64 <= end:
+        if coming:
+            prefetch(coming + done + 63)
+        stream_32(out + done, source + (done & mask))
+        stream_32(out + done + 32, source + (done + 32 & mask))
+        done += 64
+    if done + 32 <= end:
         stream_32(out + done, source + (done & mask))
         done += 32
     if done < end:
@@ -134,7 +146,7 @@ cdef void stream(char* out, const char* source, Py_ssize_t nbytes) noexcept nogi
     if nbytes < 32:
         memcpy(out, source, nbytes)
     else:
-        stream_bytes(out, source, nbytes, True, True)
+        stream_bytes(out, source, nbytes, True, True, NULL)
 
 
 cdef inline void fetch_packed(Fetch job, int size) noexcept nogil:
@@ -159,6 +171,7 @@ cdef inline void fetch_packed(Fetch job, int size) noexcept nogil:
 cdef inline void fetch_short(Fetch job, Py_ssize_t nbytes, int piece, bint exact) noexcept nogil:
     """Rows of up to two `piece`s, which is a constant: one move from each end."""
     cdef Py_ssize_t repeat, i, ahead = min(job.count, MOST_ROWS_AHEAD) if job.far else 0
+    cdef size_t hole
     cdef const char* source
     cdef char* out
     if (
@@ -176,10 +189,9 @@ cdef inline void fetch_short(Fetch job, Py_ssize_t nbytes, int piece, bint exact
             for i in range(job.count):
                 source = job.table + job.rows[min(i + ahead, job.count - 1)] * job.table_stride
                 prefetch_bytes(source, nbytes if piece > 8 else 1)
-                source = (
-                    <const char*>ZEROS
-                    if job.rows[i] < 0 else job.table + job.rows[i] * job.table_stride
-                )
+                # A branch on holes would be mispredicted.
+                hole, source = job.rows[i] >> 63, job.table + job.rows[i] * job.table_stride
+                source = <const char*>(<size_t>source & ~hole | <size_t>ZEROS & hole)
                 move(out + i * job.out_stride, source, nbytes, piece)
         else:
             for i in range(job.count):
@@ -220,13 +232,12 @@ cdef void fetch_long(Fetch job) noexcept nogil:
                 job.table + job.rows[min(i + ahead, job.count - 1)] * job.table_stride
                 if job.far else source
             )
-            if job.far and (job.stream or nbytes > 2 * LEAD):
-                prefetch_bytes(coming, min(nbytes, LEAD))
             if job.holes and row < 0:
+                prefetch_bytes(coming, min(nbytes, LEAD))
                 fill(out, nbytes, ZEROS, job.stream)
             elif job.stream:
-                stream_bytes(out, source, nbytes, True, job.out_stride == nbytes)
-            elif nbytes > 2 * LEAD:
+                stream_bytes(out, source, nbytes, True, job.out_stride == nbytes, coming)
+            elif nbytes > 2 * LEAD and not job.far:
                 memcpy(out, source, nbytes)
             else:
                 # After the first move, the stores are aligned.
@@ -283,7 +294,7 @@ cdef void fill(char* out, Py_ssize_t nbytes, const char* pattern, bint past_cach
     if nbytes < 32:
         memcpy(out, pattern, nbytes)
     elif past_cache:
-        stream_bytes(out, pattern, nbytes, False, True)
+        stream_bytes(out, pattern, nbytes, False, True, NULL)
     else:
         move_32(out, pattern)
         move_32(aligned, pattern + (-<size_t>out & 15))

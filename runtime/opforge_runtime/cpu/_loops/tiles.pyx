@@ -15,20 +15,31 @@ cdef extern from * nogil:
 cdef enum:
     # As many lines as a cache set has ways, since a large power of two may lie between them.
     BAND = 8
+    # The bytes between a prefetch and its use.
+    AHEAD = 4096
+
+ctypedef fused Register:
+    Vector
+    Pair
 
 
-cdef inline void shuffle(Vector* vectors, int ways, int rounds, int size) noexcept nogil:
+cdef inline void shuffle(Register* vectors, int ways, int rounds, int size) noexcept nogil:
     """Riffles the elements of `ways` vectors.
 
     A round rotates the bits of each element's position by one. So log2(ways) rounds interleave the
     vectors, and log2(elements in a vector) rounds undo that.
     """
-    cdef Vector riffled[16]
+    cdef Register riffled[16]
+    cdef Register a, b
     cdef int turn, i
     for turn in range(rounds):
         for i in range(ways // 2):
-            riffled[2 * i] = zip_low(vectors[i], vectors[i + ways // 2], size)
-            riffled[2 * i + 1] = zip_high(vectors[i], vectors[i + ways // 2], size)
+            a, b = vectors[i], vectors[i + ways // 2]
+            if Register is Pair:
+                riffled[2 * i] = zip_pairs_low(a, b, size)
+                riffled[2 * i + 1] = zip_pairs_high(a, b, size)
+            else:
+                riffled[2 * i], riffled[2 * i + 1] = zip_low(a, b, size), zip_high(a, b, size)
         for i in range(ways):
             vectors[i] = riffled[i]
 
@@ -49,36 +60,57 @@ cdef inline void weave_singly(Weave job, Py_ssize_t start, int size, bint weavin
             trade(job.woven + i * job.stride + j * size, line + i * size, size, weaving)
 
 
-cdef inline void weave_squares(Weave job, int size, bint weaving) noexcept nogil:
-    """Transposes squares of one vector's side. The last ones reach back over their neighbours.
+cdef inline char* row_of(
+    const Weave* job, Py_ssize_t i, Py_ssize_t j, int k, int size, bint in_lines
+) noexcept nogil:
+    """Vector `k` of the square whose corner is element `i` of line `j`."""
+    return job.lines[j + k] + i * size if in_lines else job.woven + (i + k) * job.stride + j * size
 
-    It runs along a band of lines at a time, and meanwhile asks for the next band.
-    """
-    cdef int k, side = 16 // size, squares = max(1, BAND // side), width = squares * side
-    cdef Py_ssize_t band, i, j, row, square
+
+cdef inline void weave_square(
+    const Weave* job, Py_ssize_t i, Py_ssize_t j, int size, bint weaving, bint paired
+) noexcept nogil:
+    """Transposes a square of one vector's side. If `paired`, also the next along the result."""
+    cdef int k, side = 16 // size
     cdef Vector vectors[16]
+    cdef Pair pairs[16]
+    if paired:
+        for k in range(side):
+            pairs[k] = load_pair(
+                row_of(job, i, j, k, size, weaving), row_of(job, i, j, side + k, size, weaving)
+            )
+        shuffle(&pairs[0], side, log2(side), size)
+        for k in range(side):
+            store_pair(row_of(job, i, j, k, size, not weaving), pairs[k])
+    else:
+        for k in range(side):
+            vectors[k] = load(row_of(job, i, j, k, size, weaving))
+        shuffle(&vectors[0], side, log2(side), size)
+        for k in range(side):
+            store(row_of(job, i, j, k, size, not weaving), vectors[k])
+
+
+cdef inline void weave_squares(Weave job, int size, bint weaving, bint paired) noexcept nogil:
+    """The last squares reach back over their neighbours.
+
+    It runs along a band of lines at a time, and meanwhile asks for a later band.
+    """
+    cdef int across = 16 // size << (paired and weaving)
+    cdef int along = 16 // size << (paired and not weaving)
+    cdef int k, squares = max(1, BAND // across), width = squares * across
+    cdef int turns = 64 // (along * size), asked = width // turns
+    cdef Py_ssize_t band, i, row, square, first, lead = 1 + AHEAD // (width * job.length * size)
     for band in range((job.count + width - 1) // width):
-        for row in range((job.length + side - 1) // side):
-            i = min(row * side, job.length - side)
-            for k in range(width // 4):
-                prefetch(
-                    job.lines[min((band + 1) * width + (row & 3) * (width // 4) + k, job.count - 1)]
-                    + i * size
-                )
+        for row in range((job.length + along - 1) // along):
+            i = min(row * along, job.length - along)
+            first = min((band + lead) * width + (row & turns - 1) * asked, job.count - asked)
+            for k in range(asked):
+                prefetch(job.lines[max(0, first + k)] + i * size)
             for square in range(squares):
-                j = min(band * width + square * side, job.count - side)
-                for k in range(side):
-                    vectors[k] = load(
-                        job.lines[j + k] + i * size if weaving
-                        else job.woven + (i + k) * job.stride + j * size
-                    )
-                shuffle(vectors, side, log2(side), size)
-                for k in range(side):
-                    store(
-                        job.woven + (i + k) * job.stride + j * size if weaving
-                        else job.lines[j + k] + i * size,
-                        vectors[k],
-                    )
+                weave_square(
+                    &job, i, min(band * width + square * across, job.count - across), size,
+                    weaving, paired,
+                )
 
 
 cdef inline Py_ssize_t weave_few(Weave job, int ways, int size, bint weaving) noexcept nogil:
@@ -97,7 +129,7 @@ cdef inline Py_ssize_t weave_few(Weave job, int ways, int size, bint weaving) no
         if weaving:
             for k in range(ways):
                 vectors[k] = load(lines[k] + i * size)
-            shuffle(vectors, ways, log2(ways), size)
+            shuffle(&vectors[0], ways, log2(ways), size)
         if exact:
             for k in range(ways):
                 trade(job.woven + i * job.stride + 16 * k, <char*>&vectors[k], 16, weaving)
@@ -108,7 +140,7 @@ cdef inline Py_ssize_t weave_few(Weave job, int ways, int size, bint weaving) no
                     weaving,
                 )
         if not weaving:
-            shuffle(vectors, ways, log2(side), size)
+            shuffle(&vectors[0], ways, log2(side), size)
             for k in range(ways - 1, -1, -1):
                 store(lines[k] + i * size, vectors[k])
         i += side
@@ -137,7 +169,10 @@ cdef inline void weave_sized(Weave job, int size, bint weaving) noexcept nogil:
     elif dense and job.count == 4 and side >= 4:
         done = weave_few(job, 4, size, weaving)
     elif job.count >= side and job.length >= side and (side > 1 or job.count > BAND):
-        weave_squares(job, size, weaving)
+        if PAIRS and side > 1 and (job.count if weaving else job.length) >= 2 * side:
+            weave_squares(job, size, weaving, True)
+        else:
+            weave_squares(job, size, weaving, False)
         return
     elif dense and 4 < job.count <= 8 and side >= 8:
         done = weave_few(job, 8, size, weaving)

@@ -46,6 +46,31 @@ typedef uint8_t opforge_32_bytes __attribute__((vector_size(32), aligned(1), may
 OPFORGE_DEFINE_ZIP(lo, 1)
 OPFORGE_DEFINE_ZIP(hi, 2)
 
+/* Two vectors that are shuffled alike. With AVX2 that takes one instruction. */
+#ifdef __AVX2__
+#define OPFORGE_PAIRS 1
+typedef __m256i opforge_pair;
+#define OPFORGE_DEFINE_PAIR_ZIP(half) \
+    static inline opforge_pair opforge_zip_pairs_##half(opforge_pair a, opforge_pair b, int size) { \
+        return size == 1 ? _mm256_unpack##half##_epi8(a, b) \
+             : size == 2 ? _mm256_unpack##half##_epi16(a, b) \
+             : size == 4 ? _mm256_unpack##half##_epi32(a, b) \
+                         : _mm256_unpack##half##_epi64(a, b); \
+    }
+OPFORGE_DEFINE_PAIR_ZIP(lo)
+OPFORGE_DEFINE_PAIR_ZIP(hi)
+#define opforge_load_pair(first, second) _mm256_loadu2_m128i((const void*)(second), (const void*)(first))
+#define opforge_store_pair(place, value) _mm256_storeu_si256((void*)(place), value)
+#else
+/* Without AVX2, a pair is one vector. */
+#define OPFORGE_PAIRS 0
+#define opforge_pair opforge_vector
+#define opforge_zip_pairs_lo opforge_zip_lo
+#define opforge_zip_pairs_hi opforge_zip_hi
+#define opforge_load_pair(first, second) opforge_load_vector(first)
+#define opforge_store_pair opforge_store_vector
+#endif
+
 static inline opforge_vector opforge_load_vector(const char* place) {
     opforge_vector value;
     memcpy(&value, place, sizeof value);

@@ -12,3 +12,12 @@ cdef extern from "vectors.h" nogil:
     void stream_32 "opforge_stream_32"(char* out, const char* source)
     Vector zip_low "opforge_zip_lo"(Vector a, Vector b, int size)
     Vector zip_high "opforge_zip_hi"(Vector a, Vector b, int size)
+
+    # Two vectors in one register, if there are PAIRS.
+    const bint PAIRS "OPFORGE_PAIRS"
+    ctypedef struct Pair "opforge_pair":
+        pass
+    Pair load_pair "opforge_load_pair"(const char* first, const char* second)
+    void store_pair "opforge_store_pair"(char* place, Pair value)
+    Pair zip_pairs_low "opforge_zip_pairs_lo"(Pair a, Pair b, int size)
+    Pair zip_pairs_high "opforge_zip_pairs_hi"(Pair a, Pair b, int size)

@@ -1,5 +1,7 @@
 """Sizes below, at and above the widths of vectors, tiles and chunks."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -86,6 +88,26 @@ def test_gather_along_inner_axes(dtype, rng):
             check(Call("gather", data.random_bits(rng, shape, dtype), index, 1))
             out_grad = data.coarse(rng, (shape[0], count, *shape[2:]), dtype)
             check(Call("gather_grad", out_grad, index, shape, 1))
+
+
+@each_width
+@pytest.mark.parametrize("shape", [(16, 16), (37, 131), (2, 19, 700), (9, 30_720), (17, 30_721)])
+def test_gather_much_of_a_last_axis(dtype, shape, rng):
+    x = data.random_bits(rng, (*shape[:-1], shape[-1] + 3), dtype)[..., 1:-2]
+    for count in (shape[-1] + 1, 257, 2 * 2048 + 5):
+        index = rng.integers(-shape[-1], shape[-1], count)
+        check(Call("gather", x, index, -1))
+        check(Call("gather", x[::-1], index[None], -1))
+
+
+@each_width
+def test_transposed_sides(dtype, rng):
+    sides = (*data.around_powers_of_two(6), 300)
+    for rows, columns in itertools.product(sides, sides):
+        x = data.coarse(rng, (rows, columns), dtype)
+        check(Call("flatten", x.T))
+        check(Call("less_than", x.T, data.coarse(rng, (columns, rows), dtype)))
+        check(Call("gather", x.T, rng.integers(0, max(columns, 1), columns)))
 
 
 @each_width

@@ -119,7 +119,7 @@ def _lane(dtype: DType) -> DType:
 
 def sums(suite: Suite) -> dict[DType, Sum]:
     summing = [op for op in suite.ops if op.family in FAMILIES and FAMILIES[op.family].sums]
-    data = dtypes.in_order(d for op in summing for d in next(iter(op.variables.values())))
+    data = dtypes.in_order(d for op in summing for d in op.data)
     return {dtype: Sum(_lane(dtype)) for dtype in data}
 
 

@@ -28,9 +28,9 @@ cdef int read_weights(double* out, const View* weights) except -1:
     cdef DType wide = weights.dtype[0]
     cdef Operand operands[2]
     wide.size = sizeof(double)
-    operands[0], operands[1].dtype, operands[1].first_axis = (
-        Operand(weights[0], weights.dtype, 0), &wide, 0
-    )
+    operands[0] = Operand(weights[0], weights.dtype, 0)
+    operands[1].dtype = &wide
+    operands[1].first_axis = 0
     dense_view(&operands[1].view, weights, out)
     operands[1].view.dtype = &wide
     dense_strides(operands[1].view.strides, weights.shape, weights.ndim, sizeof(double))

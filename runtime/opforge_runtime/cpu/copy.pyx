@@ -75,11 +75,11 @@ cdef void copy_axes(
             )
             tile_loops.plane(&plane)
         else:
-            fetch = Fetch(
-                out + place.out, inner.out, outer.out,
-                source + place.source, inner.source, outer.source,
-                NULL, inner.size, outer.size, size, False, False, stream and size >= 256, 0,
+            fetch = plain_fetch(
+                out + place.out, inner.out, source + place.source, inner.source, inner.size, size
             )
+            fetch.repeats, fetch.out_step, fetch.table_step = outer.size, outer.out, outer.source
+            fetch.stream = stream and size >= 256
             row_loops.fetch(&fetch)
 
 

@@ -75,7 +75,7 @@ cdef Py_ssize_t first_invalid(Index* index) except -2:
     """The flat position of the first invalid index, or -1."""
     cdef View distinct = index.view[0]
     cdef Index once = index[0]
-    cdef int axis
+    cdef int axis, found
     once.view = &distinct
     for axis in range(distinct.ndim):
         if not distinct.strides[axis]:
@@ -83,9 +83,8 @@ cdef Py_ssize_t first_invalid(Index* index) except -2:
     cdef Py_ssize_t flat = 0, start = 0, step = BLOCK, n = elements(&distinct)
     cdef int64_t* rows = <int64_t*>borrow(2 * BLOCK, sizeof(int64_t))
     while start < n:
-        if not resolve_range(
-            &once, rows, start, min(step, n - start), <char*>(rows + BLOCK)
-        ) & FOUND_INVALID:
+        found = resolve_range(&once, rows, start, min(step, n - start), <char*>(rows + BLOCK))
+        if not found & FOUND_INVALID:
             start += step
         elif step == 1:
             break

@@ -102,5 +102,17 @@ cdef inline size_t load_loops(str module) except 0:
     return isa.load(f"opforge_runtime.cpu._loops.{module}").LOOPS
 
 
+cdef inline Fetch plain_fetch(
+    char* out, Py_ssize_t out_stride, const char* table, Py_ssize_t table_stride, Py_ssize_t count,
+    Py_ssize_t nbytes,
+) noexcept nogil:
+    """A table's first `count` rows, once and through the cache."""
+    return Fetch(
+        out=out, out_stride=out_stride, out_step=0, table=table, table_stride=table_stride,
+        table_step=0, rows=NULL, count=count, repeats=1, nbytes=nbytes, holes=False, far=False,
+        stream=False, span=0,
+    )
+
+
 cdef inline bint is_element_size(Py_ssize_t nbytes) noexcept nogil:
     return nbytes <= 16 and nbytes & (nbytes - 1) == 0

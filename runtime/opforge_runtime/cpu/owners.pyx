@@ -183,26 +183,26 @@ cdef bint suits_owners(const View* out, const View* source, int axis, Py_ssize_t
 
 cdef int sum_by_owner(
     const View* out, const View* source, int axis, Index* index, const int64_t* rows,
-    const Bags* bags,
-    bint zeroed,
+    const Bags* bags, bint zeroed,
 ) except -1:
     """Fills `out`. Without `rows`, it leaves `index.found` to be looked at."""
     cdef Slices slices
     cdef Job job
     memset(&job, 0, sizeof(job))
     split(&slices, out, source, axis, False)
-    job.loops, job.index, job.rows, job.n, job.bags = (
-        out.dtype.sums, index, rows, elements(index.view), bags
-    )
+    job.loops = out.dtype.sums
+    job.index = index
+    job.rows = rows
+    job.n = elements(index.view)
+    job.bags = bags
     job.out, job.height = out.data, out.shape[axis]
     job.additions.source, job.additions.stride = source.data, innermost(&slices.positions).source
     job.additions.lanes = slices.columns.size * out.dtype.size // job.loops.lane_size
     cdef Py_ssize_t size = job.additions.lanes * job.loops.compute_size
     cdef double cost = (<double>job.n + job.height) * size + 32.0 * job.n
     cdef int threads = threads_for(cost)
-    job.shift = bit_length(
-        max(LEAST_STRIPE // size, min(STRIPE // size, job.height // (4 * threads)))
-    ) - 1
+    cdef Py_ssize_t stripe_rows = min(STRIPE // size, job.height // (4 * threads))
+    job.shift = bit_length(max(LEAST_STRIPE // size, stripe_rows)) - 1
     job.owners = min(threads, 64, divide_up(job.height, 1 << job.shift))
     if (job.n + job.height) * size >= FAR:
         job.additions.ahead = min(32, 1 + 4096 // size)

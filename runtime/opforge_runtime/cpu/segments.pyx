@@ -14,7 +14,7 @@ from opforge_runtime.core.view cimport divide_up, elements
 from opforge_runtime.cpu.axes cimport Axis, count, innermost, locate
 from opforge_runtime.cpu.copy cimport copy_2d, copy_bytes, swap_bytes, zero_bytes
 from opforge_runtime.cpu.index cimport ROWS_PADDING
-from opforge_runtime.cpu.kernels cimport FAR, STREAM, Fetch, RowLoops, load_loops
+from opforge_runtime.cpu.kernels cimport FAR, STREAM, Fetch, RowLoops, load_loops, plain_fetch
 from opforge_runtime.cpu.slices cimport Slices, split
 from opforge_runtime.cpu.strips cimport in_strips
 
@@ -116,9 +116,8 @@ cdef void store_row(const Strip* strip, Py_ssize_t row, const char* values) noex
         copy_bytes(strip.out + row * job.slices.table_row, values, strip.nbytes, True)
         return
     copy_2d(
-        strip.out + row * job.slices.table_row, 0, job.slices.columns.out, values, 0,
-        job.dtype.size,
-        1, strip.columns, job.dtype.size,
+        strip.out + row * job.slices.table_row, 0, job.slices.columns.out,
+        values, 0, job.dtype.size, 1, strip.columns, job.dtype.size,
     )
 
 
@@ -136,12 +135,11 @@ cdef void add_up(
     segments.first, segments.ends, segments.stored_weights = first, ends, job.groups.stored_weights
     segments.ahead = min(ROWS_PADDING, 1 + AHEAD // strip.nbytes) if job.far else 0
     if job.staged_in:
-        fetch = Fetch(
-            strip.scratch, strip.nbytes, size, strip.source, job.source_row,
-            job.slices.columns.source,
-            job.groups.rows + first, ends[n - 1] - first, strip.columns, size, False, False, False,
-            0,
+        fetch = plain_fetch(
+            strip.scratch, strip.nbytes, strip.source, job.source_row, ends[n - 1] - first, size
         )
+        fetch.rows, fetch.repeats = job.groups.rows + first, strip.columns
+        fetch.out_step, fetch.table_step = size, job.slices.columns.source
         row_loops.fetch(&fetch)
         if job.swapped:
             swap_bytes(strip.scratch, fetch.count * strip.columns, job.dtype)
@@ -201,6 +199,7 @@ cdef void sum_piece(const Strip* strip, Py_ssize_t piece) noexcept nogil:
     cdef const Groups* groups = &job.groups
     cdef Py_ssize_t start, stop, row, last_segment, last_row, segment, limit, most
     cdef Py_ssize_t batch = min(SUM_BLOCK, max(1, BATCH // strip.nbytes))
+    cdef bint has_gaps
     start, row = boundary(job, piece)
     last_segment, last_row = boundary(job, piece + 1)
     while start < last_segment:
@@ -211,12 +210,11 @@ cdef void sum_piece(const Strip* strip, Py_ssize_t piece) noexcept nogil:
                 limit = groups.ends[stop] + SUM_BLOCK
             stop += 1
         most = max(stop, start + 1)
+        has_gaps = target(groups, most - 1) + 1 - row != most - start
         # Zeroing between narrow rows costs more than zeroing them too.
-        if target(groups, most - 1) + 1 - row == most - start:
-            pass
-        elif strip.nbytes < WIDE_ROW and not job.streams_sums:
+        if has_gaps and strip.nbytes < WIDE_ROW and not job.streams_sums:
             zero_rows(strip, row, target(groups, most - 1) + 1)
-        else:
+        elif has_gaps:
             for segment in range(start, most):
                 zero_rows(strip, row, target(groups, segment))
                 row = target(groups, segment) + 1
@@ -235,9 +233,8 @@ cdef void sum_items(void* context, Py_ssize_t start, Py_ssize_t stop, char* scra
     cdef Strip strip
     strip.job, strip.scratch = job, scratch
     for item in range(start, stop):
-        column, base = item // job.pieces % strips * job.strip, locate(
-            &job.slices.batch, item // job.pieces // strips
-        )
+        column = item // job.pieces % strips * job.strip
+        base = locate(&job.slices.batch, item // job.pieces // strips)
         strip.source = job.source + base.source + column * columns.source
         strip.out = job.out + base.out + column * columns.out
         strip.columns = min(job.strip, columns.size - column)
@@ -290,9 +287,11 @@ cdef int sum_columns(const View* out, const View* source, void* context) except 
     split(&job.slices, out, source, axis, False)
     cdef Axis columns = job.slices.columns
     job.groups, job.dtype, job.height = groups[0], out.dtype, out.shape[axis]
-    job.source, job.out, job.swapped, job.mean, job.zeroed = (
-        source.data, out.data, source.swapped, request.mean, request.zeroed
-    )
+    job.source = source.data
+    job.out = out.data
+    job.swapped = source.swapped
+    job.mean = request.mean
+    job.zeroed = request.zeroed
     job.source_row = innermost(&job.slices.positions).source
     if job.slices.positions.ndim > 1:
         job.source_row = 1

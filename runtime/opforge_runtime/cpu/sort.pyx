@@ -180,9 +180,8 @@ cdef int group_by_row(Groups* groups, Py_ssize_t n, Py_ssize_t height, const Bag
         run(sort_buckets, &job, job.dealt.buckets, 64.0 * n)
         for bucket in range(job.dealt.buckets):
             job.shares[bucket + 1].segment += job.shares[bucket].segment
-        groups.entries, groups.count = (
-            job.shares[job.dealt.buckets].entry, job.shares[job.dealt.buckets].segment
-        )
+        groups.entries = job.shares[job.dealt.buckets].entry
+        groups.count = job.shares[job.dealt.buckets].segment
         run(find_segments, &job, job.dealt.buckets, 64.0 * n)
         memset(groups.rows + groups.entries, 0, ROWS_PADDING * sizeof(int64_t))
     finally:

@@ -87,10 +87,8 @@ cdef void take_turned(
     cdef Py_ssize_t piece, repeat, position, n, strips = divide_up(job.repeats.size, step)
     cdef char* turned = scratch + TURNED * MOST_POSITIONS
     cdef Axis base
-    cdef Fetch fetch = Fetch(
-        scratch, TURNED, 0, turned, TURNED, 0, NULL, 0, 1, TURNED, job.index and job.index.found,
-        False, False, 0,
-    )
+    cdef Fetch fetch = plain_fetch(scratch, TURNED, turned, TURNED, 0, TURNED)
+    fetch.holes = job.index and job.index.found
     for piece in range(start, stop):
         base, repeat = locate(&job.slices.batch, piece // strips), piece % strips * step
         n = min(step, job.repeats.size - repeat)

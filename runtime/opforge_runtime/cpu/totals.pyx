@@ -177,22 +177,18 @@ cdef void merge_parts(
     cdef Py_ssize_t step = max(1, BLOCK // job.row_size)
     cdef Py_ssize_t item, batch, row, rows, part, blocks = divide_up(job.height, step)
     cdef char* totals
+    cdef char* out
     for item in range(start, stop):
         batch, row = item // blocks, item % blocks * step
-        rows, totals = (
-            min(step, job.height - row), totals_of(job, batch * job.parts) + row * job.row_size
-        )
+        rows = min(step, job.height - row)
+        totals = totals_of(job, batch * job.parts) + row * job.row_size
         for part in range(1, job.parts):
             job.dtype.sums.merge(
                 totals, totals_of(job, batch * job.parts + part) + row * job.row_size,
                 rows * job.lanes,
             )
-        finish(
-            job, job.out + locate(
-                &job.slices.batch, job.first_batch + batch
-            ).out + row * job.slices.table_row,
-            totals, 1, rows, scratch,
-        )
+        out = job.out + locate(&job.slices.batch, job.first_batch + batch).out
+        finish(job, out + row * job.slices.table_row, totals, 1, rows, scratch)
 
 
 cdef bint fits_one_block(const Job* job, Py_ssize_t uses) except -1:
@@ -221,26 +217,25 @@ cdef int scatter_to_totals(
     if not elements(out):
         return 0
     split(&job.slices, out, source, axis, False)
-    job.dtype, job.source, job.out, job.rows, job.swapped = (
-        out.dtype, source.data, out.data, rows, source.swapped
-    )
+    job.dtype = out.dtype
+    job.source = source.data
+    job.out = out.data
+    job.rows = rows
+    job.swapped = source.swapped
     job.index, job.positions, job.height = index, count(&job.slices.positions), out.shape[axis]
     job.lanes = job.slices.columns.size * out.dtype.size // loops.lane_size
     job.row_size, job.repeats = job.lanes * loops.total_size, Axis(1, 0, 0)
     job.scatter, job.finish = loops.scatter_totals, loops.finish
     job.parts = 1
     # Powers of two divide evenly among most thread counts.
-    while (
-        2 * job.parts * product(out.shape, axis) <= MOST_PARTS
-        and 2 * job.parts * max(
-            4096, 4 * job.height * product(out.shape + axis + 1, out.ndim - axis - 1)
-        ) <= job.positions
-    ):
+    cdef Py_ssize_t tables = product(out.shape, axis)
+    cdef Py_ssize_t shortest_part = max(4096, 4 * (elements(out) // tables))
+    while 2 * job.parts <= min(MOST_PARTS // tables, job.positions // shortest_part):
         job.parts *= 2
-    if job.parts == 1 and fits_one_block(&job, product(out.shape, axis)):
-        job.scatter, job.finish, job.row_size = (
-            loops.scatter_sums, loops.narrow, job.lanes * loops.compute_size
-        )
+    if job.parts == 1 and fits_one_block(&job, tables):
+        job.scatter = loops.scatter_sums
+        job.finish = loops.narrow
+        job.row_size = job.lanes * loops.compute_size
     cdef Py_ssize_t batches = count(&job.slices.batch), table_size = job.height * job.row_size
     cdef double merge_cost = <double>job.parts * table_size
     cdef double cost = job.positions * (24.0 + job.row_size) + merge_cost

@@ -44,9 +44,8 @@ cdef inline bint is_plain(const Job* job, const Strand* strand) noexcept nogil:
 
 cdef void copy_runs(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
     cdef const Job* job = <const Job*>context
-    cdef Py_ssize_t n, at = start * PIECE, end = min(
-        stop * PIECE, job.outer * job.count * job.width
-    )
+    cdef Py_ssize_t n, at = start * PIECE
+    cdef Py_ssize_t end = min(stop * PIECE, job.outer * job.count * job.width)
     cdef Py_ssize_t byte = 0, k = 0, row = 0
     cdef char* place
     if at:
@@ -89,23 +88,18 @@ cdef char* staged(
 
 cdef void weave_band(const Job* job, Weave* band) noexcept nogil:
     cdef Py_ssize_t k
+    cdef char* woven
+    cdef char* line
     cdef Fetch fetch
     if is_element_size(job.width):
         (tile_loops.interleave if job.joining else tile_loops.deinterleave)(band)
         return
-    fetch = Fetch(
-        NULL, job.width, 0, NULL, job.width, 0, NULL, band.length, 1, job.width, False, False,
-        False, 0,
-    )
     for k in range(band.count):
+        woven, line = band.woven + k * job.width, band.lines[k]
         if job.joining:
-            fetch.out, fetch.out_stride, fetch.table = (
-                band.woven + k * job.width, band.stride, band.lines[k]
-            )
+            fetch = plain_fetch(woven, band.stride, line, job.width, band.length, job.width)
         else:
-            fetch.table, fetch.table_stride, fetch.out = (
-                band.woven + k * job.width, band.stride, band.lines[k]
-            )
+            fetch = plain_fetch(line, job.width, woven, band.stride, band.length, job.width)
         row_loops.fetch(&fetch)
 
 
@@ -115,6 +109,7 @@ cdef void weave_blocks(
     cdef const Job* job = <const Job*>context
     cdef const View* joined = job.joined
     cdef Py_ssize_t item, row, first, k, bands = divide_up(job.count, BAND)
+    cdef Py_ssize_t row_length = job.count * job.inner
     cdef char* lines[BAND]
     cdef char* place
     cdef Weave band = Weave(NULL, job.count * job.width, &lines[0], 0, 0, job.width)
@@ -129,11 +124,10 @@ cdef void weave_blocks(
         if not job.joining and band.woven != place:
             read_flat(
                 band.woven, joined.data, joined.strides, joined.shape, joined.ndim,
-                joined.dtype.size,
-                row * job.count * job.inner, band.length * job.count * job.inner,
+                joined.dtype.size, row * row_length, band.length * row_length,
             )
             if joined.swapped:
-                swap_bytes(band.woven, band.length * job.count * job.inner, joined.dtype)
+                swap_bytes(band.woven, band.length * row_length, joined.dtype)
         for k in range(band.count):
             lines[k] = staged(
                 job, &job.strands[first + k], row * job.inner, band.length * job.inner,
@@ -182,9 +176,10 @@ cdef int copy_strand(const Job* job, int axis, Py_ssize_t k) except -1:
     cdef const Strand* strand = &job.strands[k]
     cdef View own = job.shape, share = job.shape
     cdef int other
-    own.data, own.dtype, own.swapped, own.contiguous = (
-        strand.data, strand.dtype, strand.swapped, not strand.strides
-    )
+    own.data = strand.data
+    own.dtype = strand.dtype
+    own.swapped = strand.swapped
+    own.contiguous = not strand.strides
     dense_strides(own.strides, own.shape, own.ndim, own.dtype.size)
     share.data = job.joined.data + k * job.joined.strides[axis]
     share.swapped, share.contiguous = job.joined.swapped, False

@@ -25,12 +25,12 @@ cdef class Family(Driver):
 
     def __init__(self, suite, info, *place):
         super().__init__(suite, info, *place)
-        self.source, self.offset, self.fill = (
-            self.slot("source"), self.slot("offset"), self.slot("fill")
-        )
-        self.shape_role, self.rows, self.columns = (
-            self.slot("shape"), self.slot("rows"), self.slot("columns")
-        )
+        self.source = self.slot("source")
+        self.offset = self.slot("offset")
+        self.fill = self.slot("fill")
+        self.shape_role = self.slot("shape")
+        self.rows = self.slot("rows")
+        self.columns = self.slot("columns")
         self.dtype_role, self.like = self.slot("dtype"), self.slot("like")
 
     cdef object call(self, Call* call):
@@ -143,9 +143,8 @@ cdef int counterpart(
 cdef int diagonal_of(Call* call, View* line, const View* matrix, Py_ssize_t offset) except -1:
     start_view(line, matrix.dtype, matrix.data)
     line.ndim, line.swapped, line.contiguous = 1, matrix.swapped, False
-    line.shape[0], line.strides[0] = (
-        diagonal_length(call, matrix, offset), matrix.strides[0] + matrix.strides[1]
-    )
+    line.shape[0] = diagonal_length(call, matrix, offset)
+    line.strides[0] = matrix.strides[0] + matrix.strides[1]
     if line.shape[0]:
         line.data += magnitude(offset) * matrix.strides[offset > 0]
     return 0

@@ -107,9 +107,8 @@ cdef class Elementwise(Driver):
             elif self.variable_of[k] < 0 and operand.view.dtype != operand.dtype:
                 raise DTypeError(
                     f"{self.name}: {self.names[self.slots[k]]} has dtype "
-                    f"{describe(operand.view.dtype)}, "
-                    f"but must have dtype {describe(operand.dtype)} to go with the other "
-                    "arguments; "
+                    f"{describe(operand.view.dtype)}, but must have dtype "
+                    f"{describe(operand.dtype)} to go with the other arguments; "
                     f"their supported dtypes: {self.supported()}"
                 )
         return cell
@@ -164,10 +163,9 @@ cdef class Elementwise(Driver):
             return self.dtypes.first(dtype.promotes_to & self.dtypes.complexes)
         if number == COMPLEX:
             return self.dtypes.complex128
-        return (
-            self.dtypes.float64 if number == FLOATING else self.dtypes.int64
-            if number else self.dtypes.bool
-        )
+        if number == FLOATING:
+            return self.dtypes.float64
+        return self.dtypes.bool if number == BOOL else self.dtypes.int64
 
     cdef const DType* exact_integer(
         self, Call* call, const Operands* operands, int v, uint32_t common

@@ -18,12 +18,12 @@ cdef class Indexed(Driver):
         super().__init__(suite, info, *place)
         self.table_role = self.slot("table")
         self.index, self.axis_role = self.slot("index"), self.slot("axis")
-        self.padding, self.start, self.height = (
-            self.slot("padding"), self.slot("start"), self.slot("height")
-        )
-        self.mode, self.offsets, self.weights = (
-            self.slot("mode"), self.slot("offsets"), self.slot("weights")
-        )
+        self.padding = self.slot("padding")
+        self.start = self.slot("start")
+        self.height = self.slot("height")
+        self.mode = self.slot("mode")
+        self.offsets = self.slot("offsets")
+        self.weights = self.slot("weights")
         self.wraps = "negative_indices" in info.options
         self.choices = () if self.mode == ABSENT else info.parameters[self.mode].choices
 
@@ -38,8 +38,8 @@ cdef class Indexed(Driver):
             padding = self.integer(call, self.padding, 0)
             if not -rows <= padding < rows:
                 raise ValueError(
-                    f"{self.name}: {self.show(call, self.padding)}, but must lie in [{-rows}, "
-                    f"{rows})"
+                    f"{self.name}: {self.show(call, self.padding)}, "
+                    f"but must lie in [{-rows}, {rows})"
                 )
             bounds.padding = padding + rows if padding < 0 else padding
         if self.start != ABSENT:
@@ -114,8 +114,8 @@ cdef class Indexed(Driver):
         if index.ndim != 2 - given(self, call, self.offsets):
             rule = "" if self.offsets == ABSENT else f", or 1-d with {self.names[self.offsets]}"
             raise ValueError(
-                f"{self.name}: {self.show_shape(call, self.index, index)}, but must be 2-d "
-                f"alone{rule}"
+                f"{self.name}: {self.show_shape(call, self.index, index)}, "
+                f"but must be 2-d alone{rule}"
             )
         if index.ndim == 2:
             bags.count, bags.length = index.shape[0], index.shape[1]
@@ -160,10 +160,9 @@ cdef int read_ends(Indexed driver, Bags* bags, const View* offsets, Py_ssize_t n
     for bag in range(bags.count):
         if bags.ends[bag] < previous or (bag == 0 and bags.ends[0]):
             raise ValueError(
-                f"{driver.name}: {entry(driver, driver.offsets, offsets, bag)}, but offsets must "
-                "start "
-                f"from 0, never fall, and be at most {n}, the length of "
-                f"{driver.names[driver.index]}"
+                f"{driver.name}: {entry(driver, driver.offsets, offsets, bag)}, "
+                f"but offsets must start from 0, never fall, and be at most {n}, "
+                f"the length of {driver.names[driver.index]}"
             )
         previous = bags.ends[bag]
         bags.ends[bag] = bags.ends[bag + 1] if bag + 1 < bags.count else n

@@ -65,9 +65,8 @@ cdef class Family(Elementwise):
                 most = room if most < 0 else min(most, room)
         if not -1 <= aligned <= max(most, 0):
             raise np.exceptions.AxisError(
-                f"{self.name}: {self.show(call, self.align)}, but must lie in [-1, "
-                f"{max(most, 0)}], "
-                f"as {self.show_shapes(call, operands)}"
+                f"{self.name}: {self.show(call, self.align)}, "
+                f"but must lie in [-1, {max(most, 0)}], as {self.show_shapes(call, operands)}"
             )
         for axis in range(shape.ndim):
             shape.shape[axis] = 1
@@ -79,8 +78,8 @@ cdef class Family(Elementwise):
                 if shape.shape[room] == MISMATCH:
                     where = "" if aligned == -1 else f" when {self.show(call, self.align)}"
                     raise ValueError(
-                        f"{self.name}: {self.show_shapes(call, operands)}, which do not "
-                        f"broadcast{where}"
+                        f"{self.name}: {self.show_shapes(call, operands)}, "
+                        f"which do not broadcast{where}"
                     )
         if self.is_gradient:
             operands.at[0].first_axis = 0
@@ -93,9 +92,8 @@ cdef class Family(Elementwise):
 
     cdef str show_shapes(self, Call* call, const Operands* operands):
         return " and ".join([
-            self.show_shape(
-                call, self.slots[k], &operands.at[k].view
-            ) for k in range(self.is_gradient, self.inputs)
+            self.show_shape(call, self.slots[k], &operands.at[k].view)
+            for k in range(self.is_gradient, self.inputs)
         ])
 
     cdef object one_result(self, Call* call, Map* map):
@@ -123,9 +121,8 @@ cdef class Family(Elementwise):
         arrays = []
         for k in range(self.outputs):
             if self.is_gradient:
-                like, outputs[k].first_axis = (
-                    &map.operands[self.owners[k]].view, map.operands[self.owners[k]].first_axis
-                )
+                like = &map.operands[self.owners[k]].view
+                outputs[k].first_axis = map.operands[self.owners[k]].first_axis
             extend(call, &outputs[k].view, like.shape, like.ndim)
             arrays.append(fresh(self, call, &outputs[k].view))
         if call.symbols:

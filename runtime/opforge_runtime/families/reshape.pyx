@@ -21,9 +21,9 @@ cdef class Family(Driver):
 
     def __init__(self, suite, info, *place):
         super().__init__(suite, info, *place)
-        self.source, self.first, self.last = (
-            self.slot("source"), self.slot("first"), self.slot("last")
-        )
+        self.source = self.slot("source")
+        self.first = self.slot("first")
+        self.last = self.slot("last")
         self.views = True
         self.split, self.shape_role = self.slot("split"), self.slot("shape")
 
@@ -68,8 +68,8 @@ cdef class Family(Driver):
         cdef Py_ssize_t split = self.integer(call, self.split, 0)
         if not -source.ndim <= split <= source.ndim:
             raise np.exceptions.AxisError(
-                f"{self.name}: {self.show(call, self.split)}, but must lie in [{-source.ndim}, "
-                f"{source.ndim}]"
+                f"{self.name}: {self.show(call, self.split)}, "
+                f"but must lie in [{-source.ndim}, {source.ndim}]"
             )
         if split < 0:
             split += source.ndim
@@ -78,9 +78,8 @@ cdef class Family(Driver):
 
     cdef int given_shape(self, Call* call, View* out, const View* source) except -1:
         self.shape(call, self.shape_role, out)
-        if same(
-            call, volume(call, out.shape, out.ndim), volume(call, source.shape, source.ndim)
-        ) == MISMATCH:
+        cdef Py_ssize_t wanted = volume(call, out.shape, out.ndim)
+        if same(call, wanted, volume(call, source.shape, source.ndim)) == MISMATCH:
             raise ValueError(
                 f"{self.name}: {self.show_shape(call, self.source, source)} and "
                 f"{self.show(call, self.shape_role)}, but they must have as many elements"

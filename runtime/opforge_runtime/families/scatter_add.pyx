@@ -40,9 +40,9 @@ cdef class Family(Indexed):
 
     def __init__(self, suite, info, *place):
         super().__init__(suite, info, *place)
-        self.source, self.shape_role, self.rows = (
-            self.slot("source"), self.slot("shape"), self.slot("rows")
-        )
+        self.source = self.slot("source")
+        self.shape_role = self.slot("shape")
+        self.rows = self.slot("rows")
         self.sparse = "sparse" in info.options
 
     cdef object call(self, Call* call):
@@ -90,10 +90,9 @@ cdef class Family(Indexed):
         if not shapes_agree(call, &expected, &job.source):
             detail = f" and {self.show(call, self.shape_role)}" if self.shape_role != ABSENT else ""
             raise ValueError(
-                f"{self.name}: {self.show_shape(call, self.source, &job.source)}, but must have "
-                "shape "
-                f"{shape_of(call, &expected)}, as "
-                f"{self.show_shape(call, self.index, &job.positions)}{detail}"
+                f"{self.name}: {self.show_shape(call, self.source, &job.source)}, "
+                f"but must have shape {shape_of(call, &expected)}, "
+                f"as {self.show_shape(call, self.index, &job.positions)}{detail}"
             )
         agree(call, table.shape, expected.shape, job.axis)
         agree(call, table.shape + job.axis + 1, expected.shape + expected.ndim - after, after)

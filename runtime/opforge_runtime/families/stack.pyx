@@ -22,9 +22,9 @@ cdef class Family(Driver):
 
     def __init__(self, suite, info, *place):
         super().__init__(suite, info, *place)
-        self.sources, self.axis_role, self.promotes = (
-            self.slot("sources"), self.slot("axis"), "promote" in info.options
-        )
+        self.sources = self.slot("sources")
+        self.axis_role = self.slot("axis")
+        self.promotes = "promote" in info.options
 
     cdef object call(self, Call* call):
         cdef list arrays = self.listed(call)
@@ -68,8 +68,8 @@ cdef class Family(Driver):
                 or getattr(sources, "ndim", 1) == 0
             ):
                 raise TypeError(
-                    f"{self.name}: {self.show(call, self.sources)}, but must be a sequence of "
-                    "arrays"
+                    f"{self.name}: {self.show(call, self.sources)}, "
+                    "but must be a sequence of arrays"
                 )
         arrays = list(sources)
         if not arrays:

@@ -1317,4 +1317,4 @@ OPS = (
     ),
 )
 
-SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '24803e7d34d06c76', 'map_less_than': '8f38d804eec11c77', 'map_less_equal': '2ae0fb93b3d26a1e', 'map_greater_than': '4323cbf148031c3e', 'map_greater_equal': 'b6be09c3a528e058', 'map_equal': '1fdba26addccb70c', 'map_not_equal': 'be2f5c062c56fae3', 'map_equal_all': '2ead38cbbcb2572e', 'map_complex': '79161c1b95e02606', 'casts': '7d03fb4aea06d9e8', 'sums': '2da824d09392e8d8'})
+SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': 'ff4a2b03d84595df', 'map_less_than': '318aa2b92583a10f', 'map_less_equal': '6190ccf6e38479a5', 'map_greater_than': 'f618438d057966e4', 'map_greater_equal': '73df263d85936a5d', 'map_equal': '203e80fc32b420e7', 'map_not_equal': '103a3dd8bf74d35e', 'map_equal_all': '6eb05a1cd46b6f0a', 'map_complex': 'a195501c3c21de5f', 'casts': 'd47dbd5f0da303cf', 'sums': '8e1cd80c977d2f0f'})

@@ -788,7 +788,7 @@ cdef bint equal__wide_integer(
     return True
 
 
-DIGEST = "1fdba26addccb70c"
+DIGEST = "203e80fc32b420e7"
 LOOPS = {
     "equal__bool": <size_t>equal__bool,
     "equal__int8": <size_t>equal__int8,

@@ -424,7 +424,7 @@ cdef bint equal_all__wide_integer(
     return equal_all__wide_integer__elements(<wide_integer_in>data[0], <wide_integer_in>data[1], attributes, 0, n, -1)
 
 
-DIGEST = "2ead38cbbcb2572e"
+DIGEST = "6eb05a1cd46b6f0a"
 LOOPS = {
     "equal_all__bool": <size_t>equal_all__bool,
     "equal_all__int8": <size_t>equal_all__int8,

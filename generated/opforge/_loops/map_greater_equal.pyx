@@ -796,7 +796,7 @@ cdef bint greater_equal__wide_integer(
     return True
 
 
-DIGEST = "b6be09c3a528e058"
+DIGEST = "73df263d85936a5d"
 LOOPS = {
     "greater_equal__bool": <size_t>greater_equal__bool,
     "greater_equal__int8": <size_t>greater_equal__int8,

@@ -796,7 +796,7 @@ cdef bint greater_than__wide_integer(
     return True
 
 
-DIGEST = "4323cbf148031c3e"
+DIGEST = "f618438d057966e4"
 LOOPS = {
     "greater_than__bool": <size_t>greater_than__bool,
     "greater_than__int8": <size_t>greater_than__int8,

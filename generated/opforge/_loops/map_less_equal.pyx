@@ -796,7 +796,7 @@ cdef bint less_equal__wide_integer(
     return True
 
 
-DIGEST = "2ae0fb93b3d26a1e"
+DIGEST = "6190ccf6e38479a5"
 LOOPS = {
     "less_equal__bool": <size_t>less_equal__bool,
     "less_equal__int8": <size_t>less_equal__int8,

@@ -796,7 +796,7 @@ cdef bint less_than__wide_integer(
     return True
 
 
-DIGEST = "8f38d804eec11c77"
+DIGEST = "318aa2b92583a10f"
 LOOPS = {
     "less_than__bool": <size_t>less_than__bool,
     "less_than__int8": <size_t>less_than__int8,

@@ -788,7 +788,7 @@ cdef bint not_equal__wide_integer(
     return True
 
 
-DIGEST = "be2f5c062c56fae3"
+DIGEST = "103a3dd8bf74d35e"
 LOOPS = {
     "not_equal__bool": <size_t>not_equal__bool,
     "not_equal__int8": <size_t>not_equal__int8,

@@ -110,13 +110,13 @@ static inline int opforge_pack_flags(uint8_t* out, const void* flags, int size, 
         typedef __typeof__(*(out)) single __attribute__((aligned(1), may_alias)); \
         typedef __typeof__(*(out)) small __attribute__((vector_size(16), aligned(1), may_alias)); \
         typedef __typeof__(*(out)) large __attribute__((vector_size(OPFORGE_VECTOR), aligned(1), may_alias)); \
-        int lane_ = 0; \
+        long lane_ = 0; \
         OPFORGE_PIECES(large, out, source, n, wide) \
         OPFORGE_PIECES(small, out, source, n, wide) \
         OPFORGE_PIECES(single, out, source, n, narrow) \
     } while (0)
 #define OPFORGE_PIECES(piece, out, source, n, statement) \
-    for (; lane_ + (int)(sizeof(piece) / sizeof(single)) <= (n); lane_ += sizeof(piece) / sizeof(single)) { \
+    for (; lane_ + (long)(sizeof(piece) / sizeof(single)) <= (n); lane_ += sizeof(piece) / sizeof(single)) { \
         piece* a = (piece*)((out) + lane_); \
         const piece* b __attribute__((unused)) = (const piece*)((const single*)(source) + lane_); \
         statement; \

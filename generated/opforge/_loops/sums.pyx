@@ -1067,23 +1067,18 @@ cdef inline Py_ssize_t add_rows__float16(
         lane = 0
         while lanes - lane >= 16:
             add_row__float16(sums + lane, row + lane * 2, True, weight, 16)
-            settle_nans(sums + lane, 16)
             lane += 16
         if lanes - lane >= 8:
             add_row__float16(sums + lane, row + lane * 2, True, weight, 8)
-            settle_nans(sums + lane, 8)
             lane += 8
         if lanes - lane >= 4:
             add_row__float16(sums + lane, row + lane * 2, True, weight, 4)
-            settle_nans(sums + lane, 4)
             lane += 4
         if lanes - lane >= 2:
             add_row__float16(sums + lane, row + lane * 2, True, weight, 2)
-            settle_nans(sums + lane, 2)
             lane += 2
         if lanes - lane >= 1:
             add_row__float16(sums + lane, row + lane * 2, True, weight, 1)
-            settle_nans(sums + lane, 1)
             lane += 1
     return last
 
@@ -1188,8 +1183,14 @@ cdef void finish__float16(char* out, const char* totals, Py_ssize_t n) noexcept 
 
 
 cdef void narrow__float16(char* out, const char* sums, Py_ssize_t n) noexcept nogil:
-    settle_nans(<float32_t*>sums, n)
-    narrow_run_float16(out, <const float32_t*>sums, n)
+    cdef float32_t settled[16]
+    cdef Py_ssize_t done = 0
+    while done + 16 <= n:
+        copy_settled(settled, <const float32_t*>sums + done, 16)
+        narrow_run_float16(out + done * 2, settled, 16)
+        done += 16
+    copy_settled(settled, <const float32_t*>sums + done, n & 15)
+    narrow_run_float16(out + done * 2, settled, n & 15)
 
 
 cdef SumLoops sums__float16
@@ -1321,23 +1322,18 @@ cdef inline Py_ssize_t add_rows__bfloat16(
         lane = 0
         while lanes - lane >= 16:
             add_row__bfloat16(sums + lane, row + lane * 2, True, weight, 16)
-            settle_nans(sums + lane, 16)
             lane += 16
         if lanes - lane >= 8:
             add_row__bfloat16(sums + lane, row + lane * 2, True, weight, 8)
-            settle_nans(sums + lane, 8)
             lane += 8
         if lanes - lane >= 4:
             add_row__bfloat16(sums + lane, row + lane * 2, True, weight, 4)
-            settle_nans(sums + lane, 4)
             lane += 4
         if lanes - lane >= 2:
             add_row__bfloat16(sums + lane, row + lane * 2, True, weight, 2)
-            settle_nans(sums + lane, 2)
             lane += 2
         if lanes - lane >= 1:
             add_row__bfloat16(sums + lane, row + lane * 2, True, weight, 1)
-            settle_nans(sums + lane, 1)
             lane += 1
     return last
 
@@ -1442,8 +1438,14 @@ cdef void finish__bfloat16(char* out, const char* totals, Py_ssize_t n) noexcept
 
 
 cdef void narrow__bfloat16(char* out, const char* sums, Py_ssize_t n) noexcept nogil:
-    settle_nans(<float32_t*>sums, n)
-    narrow_run_bfloat16(out, <const float32_t*>sums, n)
+    cdef float32_t settled[16]
+    cdef Py_ssize_t done = 0
+    while done + 16 <= n:
+        copy_settled(settled, <const float32_t*>sums + done, 16)
+        narrow_run_bfloat16(out + done * 2, settled, 16)
+        done += 16
+    copy_settled(settled, <const float32_t*>sums + done, n & 15)
+    narrow_run_bfloat16(out + done * 2, settled, n & 15)
 
 
 cdef SumLoops sums__bfloat16
@@ -1915,7 +1917,7 @@ sums__float64.finish = finish__float64
 sums__float64.narrow = narrow__float64
 
 
-DIGEST = "2da824d09392e8d8"
+DIGEST = "8e1cd80c977d2f0f"
 LOOPS = {
     "sums__bool": <size_t>&sums__bool,
     "sums__uint8": <size_t>&sums__uint8,

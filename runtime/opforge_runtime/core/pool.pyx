@@ -165,6 +165,7 @@ cdef int64_t work(int me, int threads, char* scratch) noexcept nogil:
             if me and not done:
                 # Flushing subnormals, say, must not depend on which thread takes a chunk.
                 set_float_mode(pool.float_mode)
+                scratch[0] = 0
             pool.task(pool.job, boundary(chunk), boundary(chunk + 1), scratch)
             done += 1
     end_streams()
@@ -296,6 +297,7 @@ cdef int run(Task task, void* job, Py_ssize_t items, double cost) except -1:
     cdef char* scratch = spare_scratch if spare_scratch else new_scratch()
     if not scratch:
         raise MemoryError("no memory for a kernel's working space")
+    scratch[0] = 0
     if cost < TINY:
         spare_scratch = scratch
         task(job, 0, items, scratch)

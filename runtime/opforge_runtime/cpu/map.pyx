@@ -5,7 +5,7 @@ An operand that the loop cannot read where it lies goes through a buffer in the 
 
 from libc.stdint cimport int64_t
 
-from opforge_runtime.abi cimport BLOCK
+from opforge_runtime.abi cimport BLOCK, MAX_OPERANDS
 from opforge_runtime.core.atomics cimport load, store
 from opforge_runtime.core.dtypes cimport cast
 from opforge_runtime.core.pool cimport SCRATCH, TINY, run
@@ -24,6 +24,8 @@ cdef enum:
     # The blocks between two looks at whether a reduction has already failed.
     RUN_BLOCKS = 256
     FAR_STEP = 1024
+    # Room for a Kept, in whole cache lines.
+    KEPT = 64 + 16 * MAX_OPERANDS
 
 
 cdef Py_ssize_t lay_out(Walk* walk, const Map* map) noexcept nogil:
@@ -144,6 +146,11 @@ cdef struct Job:
     bint stream
     int64_t failed
 
+# What a thread keeps from task to task, ahead of its buffers.
+cdef struct Kept:
+    char started
+    Held held
+
 
 cdef void map_tiles(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
     cdef Job* job = <Job*>context
@@ -151,14 +158,15 @@ cdef void map_tiles(void* context, Py_ssize_t start, Py_ssize_t stop, char* scra
     cdef const Grid* grid = &walk.grid
     cdef Py_ssize_t dense[MAX_DIMS]
     cdef Cursor tile
-    cdef Held held
+    cdef Kept* kept = <Kept*>scratch
     cdef char* buffer
     cdef int k
-    for k in range(grid.operands):
-        held.source[k] = NULL
+    for k in range(0 if kept.started else grid.operands):
+        kept.held.source[k] = NULL
+    kept.started, scratch = True, scratch + KEPT
     seek(grid, &tile, start)
     while not load(&job.failed):
-        if not run_tile(walk, &tile, &held, scratch):
+        if not run_tile(walk, &tile, &kept.held, scratch):
             store(&job.failed, 1)
         for k in range(walk.map.inputs, grid.operands):
             buffer = scratch + k * walk.buffer_size
@@ -315,7 +323,7 @@ cdef bint run_tiled(const Map* map, double cost, bint stream) except -1:
     cdef Job job
     cdef int k
     cdef Py_ssize_t widest = lay_out(&job.walk, map)
-    cdef Py_ssize_t room = SCRATCH // (job.walk.grid.operands + 1) - 128
+    cdef Py_ssize_t room = (SCRATCH - KEPT) // (job.walk.grid.operands + 1) - 128
     arrange(&job.walk.grid)
     cut(&job.walk.grid, TILE // widest, min(room, CROSSED_TILE) // widest)
     choose_access(&job.walk, widest)

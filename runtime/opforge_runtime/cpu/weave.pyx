@@ -174,16 +174,16 @@ cdef int run_job(Job* job) except -1:
 cdef int copy_strand(const Job* job, int axis, Py_ssize_t k) except -1:
     """Moves one whole strand, in any layout."""
     cdef const Strand* strand = &job.strands[k]
-    cdef View own = job.shape, share = job.shape
+    cdef View own, share
     cdef int other
-    own.data = strand.data
-    own.dtype = strand.dtype
-    own.swapped = strand.swapped
-    own.contiguous = not strand.strides
-    dense_strides(own.strides, own.shape, own.ndim, own.dtype.size)
-    share.data = job.joined.data + k * job.joined.strides[axis]
+    start_view(&own, strand.dtype, strand.data)
+    start_view(&share, job.joined.dtype, job.joined.data + k * job.joined.strides[axis])
+    own.swapped, own.contiguous = strand.swapped, not strand.strides
     share.swapped, share.contiguous = job.joined.swapped, False
+    own.ndim = share.ndim = job.shape.ndim
+    dense_strides(own.strides, job.shape.shape, own.ndim, own.dtype.size)
     for other in range(own.ndim):
+        own.shape[other] = share.shape[other] = job.shape.shape[other]
         share.strides[other] = job.joined.strides[other + (other >= axis)]
         if strand.strides:
             own.strides[other] = strand.strides[other]

@@ -2,6 +2,7 @@
 
 from cpython.object cimport PyObject
 
+from opforge_runtime.core.ndarray cimport *
 from opforge_runtime.foreign.dlpack cimport *
 
 import sys
@@ -53,7 +54,8 @@ cdef class Library:
 
 
 cdef class Torch(Library):
-    cdef object torch, tensor, parameter, is_neg, is_conj, modes, is_tracing, is_grad_enabled
+    cdef object torch, tensor, parameter, is_neg, is_conj, view
+    cdef object modes, is_tracing, is_grad_enabled
     cdef dict forward_mode
 
     def __init__(self, torch):
@@ -61,7 +63,7 @@ cdef class Torch(Library):
         self.torch, self.tensor, self.parameter = torch, torch.Tensor, torch.nn.Parameter
         self.is_neg, self.is_conj = torch.Tensor.is_neg, torch.Tensor.is_conj
         self.modes, self.is_tracing = torch._C._len_torch_dispatch_stack, torch._C._is_tracing
-        self.is_grad_enabled = torch.is_grad_enabled
+        self.view, self.is_grad_enabled = torch.Tensor.view, torch.is_grad_enabled
         self.forward_mode = vars(torch.autograd.forward_ad)
 
     cpdef borrow(self, value):
@@ -95,8 +97,10 @@ cdef class Torch(Library):
 
     cpdef reshape(self, value, view):
         # `view` is the quicker, but what was borrowed may be a copy in another layout.
-        same = view.ndim and view.flags.writeable
-        return value.view(*view.shape) if same else value.reshape(view.shape)
+        cdef PyArrayObject* array = <PyArrayObject*>view
+        if PyArray_NDIM(array) and PyArray_FLAGS(array) & NPY_ARRAY_WRITEABLE:
+            return self.view(value, *view.shape)
+        return value.reshape(view.shape)
 
     cpdef written(self, value):
         if not value.is_inference():

@@ -107,6 +107,8 @@ cdef inline void weave_squares(Weave job, int size, bint weaving, bint paired) n
             for k in range(asked):
                 prefetch(job.lines[max(0, first + k)] + i * size)
             for square in range(squares):
+                if square and band * width + square * across >= job.count:
+                    break
                 weave_square(
                     &job, i, min(band * width + square * across, job.count - across), size,
                     weaving, paired,
@@ -114,7 +116,7 @@ cdef inline void weave_squares(Weave job, int size, bint weaving, bint paired) n
 
 
 cdef inline Py_ssize_t weave_few(Weave job, int ways, int size, bint weaving) noexcept nogil:
-    """For dense rows of up to `ways` elements, fewer than a vector has. Returns the rows done.
+    """For dense rows of up to `ways` elements. Returns the rows done.
 
     Shorter rows are moved as if they had `ways`: each is written before the one that it runs into.
     """
@@ -166,7 +168,7 @@ cdef inline void weave_sized(Weave job, int size, bint weaving) noexcept nogil:
         return
     if dense and job.count == 2 and side >= 2:
         done = weave_few(job, 2, size, weaving)
-    elif dense and job.count == 4 and side >= 4:
+    elif dense and job.count == 4 and side >= 2:
         done = weave_few(job, 4, size, weaving)
     elif job.count >= side and job.length >= side and (side > 1 or job.count > BAND):
         if PAIRS and side > 1 and (job.count if weaving else job.length) >= 2 * side:

@@ -1183,14 +1183,14 @@ cdef void finish__float16(char* out, const char* totals, Py_ssize_t n) noexcept 
 
 
 cdef void narrow__float16(char* out, const char* sums, Py_ssize_t n) noexcept nogil:
-    cdef float32_t settled[16]
+    cdef float32_t settled[64]
     cdef Py_ssize_t done = 0
-    while done + 16 <= n:
-        copy_settled(settled, <const float32_t*>sums + done, 16)
-        narrow_run_float16(out + done * 2, settled, 16)
-        done += 16
-    copy_settled(settled, <const float32_t*>sums + done, n & 15)
-    narrow_run_float16(out + done * 2, settled, n & 15)
+    while done + 64 <= n:
+        copy_settled(settled, <const float32_t*>sums + done, 64)
+        narrow_run_float16(out + done * 2, settled, 64)
+        done += 64
+    copy_settled(settled, <const float32_t*>sums + done, n & 63)
+    narrow_run_float16(out + done * 2, settled, n & 63)
 
 
 cdef SumLoops sums__float16
@@ -1438,14 +1438,14 @@ cdef void finish__bfloat16(char* out, const char* totals, Py_ssize_t n) noexcept
 
 
 cdef void narrow__bfloat16(char* out, const char* sums, Py_ssize_t n) noexcept nogil:
-    cdef float32_t settled[16]
+    cdef float32_t settled[64]
     cdef Py_ssize_t done = 0
-    while done + 16 <= n:
-        copy_settled(settled, <const float32_t*>sums + done, 16)
-        narrow_run_bfloat16(out + done * 2, settled, 16)
-        done += 16
-    copy_settled(settled, <const float32_t*>sums + done, n & 15)
-    narrow_run_bfloat16(out + done * 2, settled, n & 15)
+    while done + 64 <= n:
+        copy_settled(settled, <const float32_t*>sums + done, 64)
+        narrow_run_bfloat16(out + done * 2, settled, 64)
+        done += 64
+    copy_settled(settled, <const float32_t*>sums + done, n & 63)
+    narrow_run_bfloat16(out + done * 2, settled, n & 63)
 
 
 cdef SumLoops sums__bfloat16
@@ -1917,7 +1917,7 @@ sums__float64.finish = finish__float64
 sums__float64.narrow = narrow__float64
 
 
-DIGEST = "8e1cd80c977d2f0f"
+DIGEST = "ae58f83fcfebf332"
 LOOPS = {
     "sums__bool": <size_t>&sums__bool,
     "sums__uint8": <size_t>&sums__uint8,

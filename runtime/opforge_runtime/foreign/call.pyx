@@ -20,9 +20,8 @@ from opforge_runtime.results import SparseRows
 import_numpy()
 
 cdef object NUMPY_SCALAR = np.generic
-# The class of the last array that a library lent, and that library.
+# The class of the last array that a library lent.
 cdef object last_class = None
-cdef Library last_library = None
 
 
 cdef inline bint is_foreign(value) noexcept:
@@ -81,18 +80,18 @@ cdef class Intake:
 
     cdef object take(self, int slot, Py_ssize_t position, value, int depth=0):
         """A view in place of `value`, if its library can lend one."""
-        global last_class, last_library
+        global last_class
         if PyArray_CheckExact(value) or value is None:
             return value
         if isinstance(value, (list, tuple)) and holds_foreign(value, 0):
             if depth == MAX_DIMS:
                 raise ValueError(f"{self.driver.name}: {self.label(slot, -1)} nests too deeply")
             return [self.take(slot, position, item, depth + 1) for item in value]
-        cdef Library library = last_library if type(value) is last_class else library_of(value)
+        cdef Library library = library_of(value)
         if library is None:
             self.elsewhere |= is_foreign(value)
             return value
-        last_class, last_library = type(value), library
+        last_class = type(value)
         if self.library is None:
             self.library, self.first, self.sample = library, slot, value
             self.intercepted = not self.direct and library.intercepts()

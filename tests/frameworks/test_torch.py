@@ -106,6 +106,43 @@ def test_function_transforms_agree_with_autograd(torch, host, name):
             torch.testing.assert_close(func.vjp(func.grad(loss), x)[1](x)[0], want)
 
 
+def test_a_transformed_function_may_close_over_a_parameter(torch):
+    table, ids = torch.nn.Parameter(torch.ones(2)), torch.tensor([1, 1])
+
+    def loss(x):
+        return (ops.gather(ops.flatten(table), ids) * ops.flatten(x[None])).sum()
+
+    for transform in (torch.func.grad, torch.func.vmap, torch.func.functionalize):
+        (gradient,) = torch.autograd.grad(transform(loss)(torch.ones(2)).sum(), table)
+        assert gradient.tolist() == [0, 4 if transform is torch.func.vmap else 2]
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_a_scalar_loses_no_derivative_at_any_level(torch, library):
+    func, forward, one = torch.func, torch.autograd.forward_ad, torch.ones(())
+    x = np.ones(2, "float32") if library == "numpy" else torch.ones(2)
+
+    def padded(padding):
+        return torch.as_tensor(ops.diag(x, 0, padding)).sum()
+
+    def inner(padding):
+        return func.grad(lambda y: ops.diag(y, 0, padding * 1).sum() * y.sum())(torch.ones(2)).sum()
+
+    def dual(function):
+        with forward.dual_level():
+            function(forward.make_dual(one, one))
+
+    for function in (padded, inner):
+        for transform in (lambda f: func.jvp(f, (one,), (one,)), lambda f: func.grad(f)(one), dual):
+            with pytest.raises(TypeError, match="diag: padding_value expects a gradient"):
+                transform(function)
+    assert func.grad(lambda p: padded(p.detach()) * p)(one) == 4
+    assert func.jvp(lambda p: padded(p.detach()) * p, (one,), (one,))[1] == 4
+    for nested in (lambda p: ops.diag([[p]]), lambda p: ops.stack([[p, p], x])):
+        with pytest.raises(TypeError, match="expects a gradient"):
+            dual(nested)
+
+
 def test_function_transforms_compile_and_never_drop_a_tangent(torch):
     def loss(table):
         return ops.stack([ops.embedding([1, 1], table), table]).square().sum()

@@ -124,10 +124,9 @@ cdef class Intake:
         cdef Library library = library_of(value) if is_foreign(value) else None
         if library is None:
             return value
-        if self.driver.differentiable and library.tracks(value):
+        if self.driver.differentiable and library.follows(value):
             self.refuse_gradient(slot, -1)
-        view = library.borrow(value)
-        return value if view is None else view
+        return library.number(value)
 
     cdef int refuse_gradient(self, int slot, Py_ssize_t position) except -1:
         raise TypeError(

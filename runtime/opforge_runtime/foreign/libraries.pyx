@@ -41,6 +41,15 @@ cdef class Library:
         """Whether the library expects a gradient for `value`."""
         return False
 
+    def follows(self, value):
+        """Like `tracks`, for a derivative of any kind. It is slower."""
+        return self.tracks(value)
+
+    def number(self, value):
+        """`value`, which stands for a scalar, as NumPy can read it."""
+        view = self.borrow(value)
+        return value if view is None else view
+
     cdef bint is_plain(self, value) noexcept:
         """Whether `value` is no subclass that has a say in what ops do."""
         return True
@@ -91,6 +100,15 @@ cdef class Torch(Library):
 
     cpdef bint tracks(self, value) except -1:
         return value.requires_grad and self.is_grad_enabled()
+
+    def follows(self, value):
+        from opforge_runtime.pytorch.levels import expects_gradient
+        return expects_gradient(value)
+
+    def number(self, value):
+        if self.torch._C._functorch.is_functorch_wrapped_tensor(value) and not value.ndim:
+            return value.item()
+        return Library.number(self, value)
 
     cdef bint is_plain(self, value) noexcept:
         return type(value) is self.tensor or type(value) is self.parameter

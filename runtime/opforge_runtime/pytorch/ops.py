@@ -23,6 +23,7 @@ from opforge_runtime.pytorch.arguments import (
     wrap,
 )
 from opforge_runtime.pytorch.gradients import Backward, Gradient, Source
+from opforge_runtime.pytorch.levels import expects_gradient
 from opforge_runtime.results import SparseRows
 
 if TYPE_CHECKING:
@@ -70,7 +71,11 @@ class Op:
         self.op = op = torch._library.utils.lookup_op(f"{package}::{self.name}")
         self.defaults = [argument.default_value for argument in op._schema.arguments]
         if self.driver.views:
-            for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"):
+            for key in (
+                "CompositeImplicitAutograd",
+                "FuncTorchBatchedDecomposition",
+                "Functionalize",
+            ):
                 library.impl(op, self._view, key)
             return
         library.impl(op, self._kernel, "CompositeExplicitAutograd")
@@ -86,6 +91,8 @@ class Op:
 
     def run(self, values: Sequence[Any], dispatches: bool) -> Any:
         """A call from an entry point. Plain tensors on the CPU need only autograd."""
+        # A transform's function may close over plain tensors, such as a model's parameters.
+        dispatches = dispatches or torch._C._are_functorch_transforms_active()
         if dispatches or (self.has_out and values[-1] is not None):
             return self._dispatch(values)
         if self.driver.views:
@@ -129,10 +136,11 @@ class Op:
         if not self.differentiable:
             return
         for (name, form), value in zip((*self.forms, ("out", "out")), values, strict=False):
-            is_operand = form == "arrays" or (form == "array" and isinstance(value, torch.Tensor))
-            if form == "like" or (is_operand and out is None):
-                continue
-            if any(map(_expects_gradient, tensors_in([value]))):
+            lost = [value]
+            if out is None and form in ("array", "arrays"):
+                listed = form == "arrays" and isinstance(value, (list, tuple))
+                lost = [x for x in (value if listed else lost) if not isinstance(x, torch.Tensor)]
+            if form != "like" and expects_gradient(lost):
                 cause = "out= would drop" if out is not None else "it cannot get in this place"
                 raise TypeError(
                     f"{self.name}: {name} expects a gradient, which {cause}; pass its .detach()"
@@ -205,12 +213,6 @@ class Op:
 
         stand_in.__name__ = self.name
         torch.compiler.substitute_in_graph(self.entry, skip_signature_check=True)(stand_in)
-
-
-def _expects_gradient(x: torch.Tensor) -> bool:
-    if x.requires_grad and torch.is_grad_enabled():
-        return True
-    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None
 
 
 def _device_of(values: Sequence[Any]) -> torch.device:

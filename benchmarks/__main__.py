@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from . import conditions, race, report, scores, store, sweep
+from . import cliffs, conditions, race, report, scores, store, sweep
 from .cases import SEED
 from .tables import plain
 
@@ -48,8 +48,9 @@ def run_sweep(
     largest: Annotated[float, typer.Option("--max", min=10, max=1e8, help="Elements.")] = 1e8,
 ) -> None:
     """Time opforge over sizes for each op/layout/dtype, and list the cliffs."""
-    cliffs = sweep.cliffs(sweep.run(only, int(largest)))
-    print("\n" + (plain(sweep.cliff_table(cliffs)) if cliffs else "No cliffs."))
+    found = cliffs.find(sweep.run(only, int(largest)))
+    for table in (cliffs.reason_table(found), cliffs.unexplained_table(found)):
+        print(f"\n{plain(table)}")
 
 
 @app.command("conditions")

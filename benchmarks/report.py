@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jinja2
 
-from . import conditions, plot, race, scores, store, sweep, tables
+from . import cliffs, conditions, plot, race, scores, store, tables
 
 HEADLINE = re.compile(r"(?<=<!-- headline -->).*(?=<!-- /headline -->)", re.DOTALL)
 GPU = re.compile(r"(?<=<!-- gpu -->).*(?=<!-- /gpu -->)", re.DOTALL)
@@ -30,7 +30,7 @@ def write(seed: int, root: Path) -> None:
         columns["Second seed"] = scores.means(again)
     page = root / "docs" / "performance.md"
     gpu = GPU.search(page.read_text() if page.exists() else "")
-    cliffs = sweep.cliffs(swept) if swept else []
+    found = cliffs.find(swept) if swept else []
 
     head, *rows = scores.case_table(results, variants)
     calls = (f"`{score.call}`" for score in results)
@@ -42,6 +42,7 @@ def write(seed: int, root: Path) -> None:
         "peers": scores.PEERS,
         "left_out": left_out,
         "large": race.LARGE,
+        "rounds": race.ROUNDS,
         "results": results,
         "behind": [score for score in results if score.behind],
         "behind_again": [score for score in again if score.behind],
@@ -54,8 +55,9 @@ def write(seed: int, root: Path) -> None:
         "threaded": conditions.THREADED,
         "growth_size": conditions.GROWTH_SIZE,
         "sweep_rows": swept.get("rows", {}),
-        "cliffs": cliffs,
-        "cliff_table": sweep.cliff_table(cliffs),
+        "cliffs": found,
+        "reasons": cliffs.reason_table(found),
+        "unexplained": cliffs.unexplained_table(found),
     }
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -70,7 +72,7 @@ def write(seed: int, root: Path) -> None:
     page.write_text(templates.get_template("performance.md.j2").render(facts))
     plot.draw(results, docs / "performance.svg")
     headline = "\n" + templates.get_template("headline.md.j2").render(facts)
-    text, found = HEADLINE.subn(lambda _: headline, readme.read_text() if readme.exists() else "")
-    if not found:
+    text, marked = HEADLINE.subn(lambda _: headline, readme.read_text() if readme.exists() else "")
+    if not marked:
         raise IncompleteError(f"wrote {docs}, but {readme} lacks the `<!-- headline -->` markers")
     readme.write_text(text)

@@ -7,7 +7,7 @@ cdef enum:
     # smaller than CACHED, since the others' runs are then the longest; main memory needs four.
     NEAR_RUN = 64
     FAR_RUN = 256
-    CACHED = 8 << 20
+    CACHED = 2 << 20
 
 
 cdef void start_grid(Grid* grid, const View* shape) noexcept nogil:

@@ -932,13 +932,13 @@ DEVICE void less_than__float16(
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
     int16_t t0 = (int16_t)x_;
-    int16_t t1 = t0 >> ((int16_t)15);
+    int16_t t1 = (int16_t)y_;
     int16_t t2 = t0 & ((int16_t)32767);
-    int16_t t3 = (int16_t)y_;
-    int16_t t4 = t3 >> ((int16_t)15);
-    int16_t t5 = t3 & ((int16_t)32767);
-    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) < ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
-    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)31744));
+    int16_t t3 = t1 & ((int16_t)32767);
+    int16_t t4 = (t2 > t3) ? t2 : t3;
+    int16_t t5 = (t0 & t1) >> ((int16_t)15);
+    uint8_t t6 = (((t0 ^ t5) < (t1 ^ t5)) & (t4 > ((int16_t)0))) & (t4 <= ((int16_t)31744));
+    out__0__data[0] = t6;
 }
 """
 
@@ -949,13 +949,13 @@ DEVICE void less_than__bfloat16(
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
     int16_t t0 = (int16_t)x_;
-    int16_t t1 = t0 >> ((int16_t)15);
+    int16_t t1 = (int16_t)y_;
     int16_t t2 = t0 & ((int16_t)32767);
-    int16_t t3 = (int16_t)y_;
-    int16_t t4 = t3 >> ((int16_t)15);
-    int16_t t5 = t3 & ((int16_t)32767);
-    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) < ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
-    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)32640));
+    int16_t t3 = t1 & ((int16_t)32767);
+    int16_t t4 = (t2 > t3) ? t2 : t3;
+    int16_t t5 = (t0 & t1) >> ((int16_t)15);
+    uint8_t t6 = (((t0 ^ t5) < (t1 ^ t5)) & (t4 > ((int16_t)0))) & (t4 <= ((int16_t)32640));
+    out__0__data[0] = t6;
 }
 """
 
@@ -1119,13 +1119,13 @@ DEVICE void less_equal__float16(
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
     int16_t t0 = (int16_t)x_;
-    int16_t t1 = t0 >> ((int16_t)15);
+    int16_t t1 = (int16_t)y_;
     int16_t t2 = t0 & ((int16_t)32767);
-    int16_t t3 = (int16_t)y_;
-    int16_t t4 = t3 >> ((int16_t)15);
-    int16_t t5 = t3 & ((int16_t)32767);
-    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) <= ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
-    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)31744));
+    int16_t t3 = t1 & ((int16_t)32767);
+    int16_t t4 = (t2 > t3) ? t2 : t3;
+    int16_t t5 = (t0 & t1) >> ((int16_t)15);
+    uint8_t t6 = (((t0 ^ t5) <= (t1 ^ t5)) | (t4 == ((int16_t)0))) & (t4 <= ((int16_t)31744));
+    out__0__data[0] = t6;
 }
 """
 
@@ -1136,13 +1136,13 @@ DEVICE void less_equal__bfloat16(
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
     int16_t t0 = (int16_t)x_;
-    int16_t t1 = t0 >> ((int16_t)15);
+    int16_t t1 = (int16_t)y_;
     int16_t t2 = t0 & ((int16_t)32767);
-    int16_t t3 = (int16_t)y_;
-    int16_t t4 = t3 >> ((int16_t)15);
-    int16_t t5 = t3 & ((int16_t)32767);
-    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) <= ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
-    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)32640));
+    int16_t t3 = t1 & ((int16_t)32767);
+    int16_t t4 = (t2 > t3) ? t2 : t3;
+    int16_t t5 = (t0 & t1) >> ((int16_t)15);
+    uint8_t t6 = (((t0 ^ t5) <= (t1 ^ t5)) | (t4 == ((int16_t)0))) & (t4 <= ((int16_t)32640));
+    out__0__data[0] = t6;
 }
 """
 
@@ -1306,13 +1306,13 @@ DEVICE void greater_than__float16(
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
     int16_t t0 = (int16_t)x_;
-    int16_t t1 = t0 >> ((int16_t)15);
+    int16_t t1 = (int16_t)y_;
     int16_t t2 = t0 & ((int16_t)32767);
-    int16_t t3 = (int16_t)y_;
-    int16_t t4 = t3 >> ((int16_t)15);
-    int16_t t5 = t3 & ((int16_t)32767);
-    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) > ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
-    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)31744));
+    int16_t t3 = t1 & ((int16_t)32767);
+    int16_t t4 = (t2 > t3) ? t2 : t3;
+    int16_t t5 = (t0 & t1) >> ((int16_t)15);
+    uint8_t t6 = (((t0 ^ t5) > (t1 ^ t5)) & (t4 > ((int16_t)0))) & (t4 <= ((int16_t)31744));
+    out__0__data[0] = t6;
 }
 """
 
@@ -1323,13 +1323,13 @@ DEVICE void greater_than__bfloat16(
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
     int16_t t0 = (int16_t)x_;
-    int16_t t1 = t0 >> ((int16_t)15);
+    int16_t t1 = (int16_t)y_;
     int16_t t2 = t0 & ((int16_t)32767);
-    int16_t t3 = (int16_t)y_;
-    int16_t t4 = t3 >> ((int16_t)15);
-    int16_t t5 = t3 & ((int16_t)32767);
-    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) > ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
-    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)32640));
+    int16_t t3 = t1 & ((int16_t)32767);
+    int16_t t4 = (t2 > t3) ? t2 : t3;
+    int16_t t5 = (t0 & t1) >> ((int16_t)15);
+    uint8_t t6 = (((t0 ^ t5) > (t1 ^ t5)) & (t4 > ((int16_t)0))) & (t4 <= ((int16_t)32640));
+    out__0__data[0] = t6;
 }
 """
 
@@ -1493,13 +1493,13 @@ DEVICE void greater_equal__float16(
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
     int16_t t0 = (int16_t)x_;
-    int16_t t1 = t0 >> ((int16_t)15);
+    int16_t t1 = (int16_t)y_;
     int16_t t2 = t0 & ((int16_t)32767);
-    int16_t t3 = (int16_t)y_;
-    int16_t t4 = t3 >> ((int16_t)15);
-    int16_t t5 = t3 & ((int16_t)32767);
-    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) >= ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
-    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)31744));
+    int16_t t3 = t1 & ((int16_t)32767);
+    int16_t t4 = (t2 > t3) ? t2 : t3;
+    int16_t t5 = (t0 & t1) >> ((int16_t)15);
+    uint8_t t6 = (((t0 ^ t5) >= (t1 ^ t5)) | (t4 == ((int16_t)0))) & (t4 <= ((int16_t)31744));
+    out__0__data[0] = t6;
 }
 """
 
@@ -1510,13 +1510,13 @@ DEVICE void greater_equal__bfloat16(
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
     int16_t t0 = (int16_t)x_;
-    int16_t t1 = t0 >> ((int16_t)15);
+    int16_t t1 = (int16_t)y_;
     int16_t t2 = t0 & ((int16_t)32767);
-    int16_t t3 = (int16_t)y_;
-    int16_t t4 = t3 >> ((int16_t)15);
-    int16_t t5 = t3 & ((int16_t)32767);
-    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) >= ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
-    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)32640));
+    int16_t t3 = t1 & ((int16_t)32767);
+    int16_t t4 = (t2 > t3) ? t2 : t3;
+    int16_t t5 = (t0 & t1) >> ((int16_t)15);
+    uint8_t t6 = (((t0 ^ t5) >= (t1 ^ t5)) | (t4 == ((int16_t)0))) & (t4 <= ((int16_t)32640));
+    out__0__data[0] = t6;
 }
 """
 
@@ -1680,13 +1680,10 @@ DEVICE void equal__float16(
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
     int16_t t0 = (int16_t)x_;
-    int16_t t1 = t0 >> ((int16_t)15);
-    int16_t t2 = t0 & ((int16_t)32767);
-    int16_t t3 = (int16_t)y_;
-    int16_t t4 = t3 >> ((int16_t)15);
-    int16_t t5 = t3 & ((int16_t)32767);
-    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) == ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
-    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)31744));
+    int16_t t1 = (int16_t)y_;
+    int16_t t2 = (t0 | t1) & ((int16_t)32767);
+    uint8_t t3 = ((t0 == t1) | (t2 == ((int16_t)0))) & (t2 <= ((int16_t)31744));
+    out__0__data[0] = t3;
 }
 """
 
@@ -1697,13 +1694,10 @@ DEVICE void equal__bfloat16(
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
     int16_t t0 = (int16_t)x_;
-    int16_t t1 = t0 >> ((int16_t)15);
-    int16_t t2 = t0 & ((int16_t)32767);
-    int16_t t3 = (int16_t)y_;
-    int16_t t4 = t3 >> ((int16_t)15);
-    int16_t t5 = t3 & ((int16_t)32767);
-    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) == ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
-    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)32640));
+    int16_t t1 = (int16_t)y_;
+    int16_t t2 = (t0 | t1) & ((int16_t)32767);
+    uint8_t t3 = ((t0 == t1) | (t2 == ((int16_t)0))) & (t2 <= ((int16_t)32640));
+    out__0__data[0] = t3;
 }
 """
 
@@ -1862,13 +1856,10 @@ DEVICE void not_equal__float16(
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
     int16_t t0 = (int16_t)x_;
-    int16_t t1 = t0 >> ((int16_t)15);
-    int16_t t2 = t0 & ((int16_t)32767);
-    int16_t t3 = (int16_t)y_;
-    int16_t t4 = t3 >> ((int16_t)15);
-    int16_t t5 = t3 & ((int16_t)32767);
-    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) != ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
-    out__0__data[0] = t6 | (((t2 > t5) ? t2 : t5) > ((int16_t)31744));
+    int16_t t1 = (int16_t)y_;
+    int16_t t2 = (t0 | t1) & ((int16_t)32767);
+    uint8_t t3 = ((t0 != t1) & (t2 > ((int16_t)0))) | (t2 > ((int16_t)31744));
+    out__0__data[0] = t3;
 }
 """
 
@@ -1879,13 +1870,10 @@ DEVICE void not_equal__bfloat16(
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
     int16_t t0 = (int16_t)x_;
-    int16_t t1 = t0 >> ((int16_t)15);
-    int16_t t2 = t0 & ((int16_t)32767);
-    int16_t t3 = (int16_t)y_;
-    int16_t t4 = t3 >> ((int16_t)15);
-    int16_t t5 = t3 & ((int16_t)32767);
-    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) != ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
-    out__0__data[0] = t6 | (((t2 > t5) ? t2 : t5) > ((int16_t)32640));
+    int16_t t1 = (int16_t)y_;
+    int16_t t2 = (t0 | t1) & ((int16_t)32767);
+    uint8_t t3 = ((t0 != t1) & (t2 > ((int16_t)0))) | (t2 > ((int16_t)32640));
+    out__0__data[0] = t3;
 }
 """
 
@@ -2044,13 +2032,10 @@ DEVICE void equal_all__float16(
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
     int16_t t0 = (int16_t)x_;
-    int16_t t1 = t0 >> ((int16_t)15);
-    int16_t t2 = t0 & ((int16_t)32767);
-    int16_t t3 = (int16_t)y_;
-    int16_t t4 = t3 >> ((int16_t)15);
-    int16_t t5 = t3 & ((int16_t)32767);
-    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) == ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
-    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)31744));
+    int16_t t1 = (int16_t)y_;
+    int16_t t2 = (t0 | t1) & ((int16_t)32767);
+    uint8_t t3 = ((t0 == t1) | (t2 == ((int16_t)0))) & (t2 <= ((int16_t)31744));
+    out__0__data[0] = t3;
 }
 """
 
@@ -2061,13 +2046,10 @@ DEVICE void equal_all__bfloat16(
     uint16_t x_ = x__data[0];
     uint16_t y_ = y__data[0];
     int16_t t0 = (int16_t)x_;
-    int16_t t1 = t0 >> ((int16_t)15);
-    int16_t t2 = t0 & ((int16_t)32767);
-    int16_t t3 = (int16_t)y_;
-    int16_t t4 = t3 >> ((int16_t)15);
-    int16_t t5 = t3 & ((int16_t)32767);
-    uint8_t t6 = ((int16_t)((uint32_t)(t2 ^ t1) - (uint32_t)t1)) == ((int16_t)((uint32_t)(t5 ^ t4) - (uint32_t)t4));
-    out__0__data[0] = t6 & (((t2 > t5) ? t2 : t5) <= ((int16_t)32640));
+    int16_t t1 = (int16_t)y_;
+    int16_t t2 = (t0 | t1) & ((int16_t)32767);
+    uint8_t t3 = ((t0 == t1) | (t2 == ((int16_t)0))) & (t2 <= ((int16_t)32640));
+    out__0__data[0] = t3;
 }
 """
 

@@ -14,7 +14,7 @@ _api = _connect()
 
 from ._registry import SUITE as _SUITE
 
-_DIGEST = "ff4a2b03d84595df"
+_DIGEST = "548be8484a582066"
 _SUITE.require_current("_entry", _DIGEST)
 
 _less_than__op = _SUITE.driver("less_than")

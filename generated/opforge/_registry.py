@@ -1317,4 +1317,4 @@ OPS = (
     ),
 )
 
-SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': 'ff4a2b03d84595df', 'map_less_than': '318aa2b92583a10f', 'map_less_equal': '6190ccf6e38479a5', 'map_greater_than': 'f618438d057966e4', 'map_greater_equal': '73df263d85936a5d', 'map_equal': '203e80fc32b420e7', 'map_not_equal': '103a3dd8bf74d35e', 'map_equal_all': '6eb05a1cd46b6f0a', 'map_complex': 'a195501c3c21de5f', 'casts': 'd47dbd5f0da303cf', 'sums': 'ae58f83fcfebf332'})
+SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '548be8484a582066', 'map_less_than': '4e5ef3f361bbdeb9', 'map_less_equal': '784a2746ad908f79', 'map_greater_than': '1ac182ba0ede48e3', 'map_greater_equal': '28cc442950795066', 'map_equal': '73efda27bd5d624d', 'map_not_equal': '0c07f0c3f59493d2', 'map_equal_all': '48d990955e0bbeb6', 'map_complex': 'f22bfadac880c35f', 'casts': '9ec43dbb0fec535f', 'sums': 'ac88b3eb0376f10a'})

@@ -39,10 +39,15 @@ cdef inline void prefetch_bytes(const char* start, Py_ssize_t size) noexcept nog
 
 
 cdef inline void pack_flags(c.uint8_t* out, const void* flags, int size, int n) noexcept nogil:
-    """Turns flags of 4 or 8 bytes, each 0 or -1, into bools."""
+    """Turns flags of 2, 4 or 8 bytes, each 0 or -1, into bools."""
     cdef int i
     for i in range(pack_flags_natively(out, flags, size, n), n):
-        out[i] = ((<const c.int32_t*>flags)[i] if size == 4 else (<const c.int64_t*>flags)[i]) & 1
+        if size == 2:
+            out[i] = (<const c.int16_t*>flags)[i] & 1
+        elif size == 4:
+            out[i] = (<const c.int32_t*>flags)[i] & 1
+        else:
+            out[i] = (<const c.int64_t*>flags)[i] & 1
 
 
 cdef inline float widen_bfloat16(c.uint16_t half) noexcept nogil:

@@ -107,7 +107,7 @@ class _Lister:
         roots, stores = [], []
         for output, parts in zip(loop.outputs, loop.results, strict=True):
             place = f"{output.name}__block[step]"
-            if output.dtype == BOOL and flag.size >= 4 and not loop.reduces:
+            if output.dtype == BOOL and flag.size >= 2 and not loop.reduces:
                 self.blocks.append((output, flag))
                 roots.append(Node("neg", flag, (Node("cast", flag, parts),)))
                 stores.append(place)

@@ -118,17 +118,27 @@ def compare(op: str, a: Value, b: Value) -> Node:
 
 
 def _compare_bits(op: str, a: Node, b: Node) -> Node:
-    """Compares 16-bit floats as sign-adjusted integers, which keeps them in 16-bit lanes."""
+    """Compares 16-bit floats as integers, which keeps them in 16-bit lanes.
+
+    That is right but for two negative numbers, two zeros, and NaN.
+    """
     signed = dtypes.of_size("signed", a.dtype.size)
-    magnitudes, keys = [], []
-    for node in (a, b):
-        bits = Node("cast", signed, (node,))
-        sign = apply("shr", bits, const(signed.digits, signed))
-        magnitudes.append(apply("and", bits, const(signed.values[-1], signed)))
-        keys.append(apply("sub", apply("xor", magnitudes[-1], sign), sign))
-    largest = apply("select", apply("gt", *magnitudes), *magnitudes)
-    nan = apply("gt" if op == "ne" else "le", largest, const(a.dtype.infinity, signed))
-    return apply("or" if op == "ne" else "and", apply(op, *keys), nan)
+    infinity, unsigned = const(a.dtype.infinity, signed), const(signed.values[-1], signed)
+    a, b = (Node("cast", signed, (node,)) for node in (a, b))
+    if op in ("eq", "ne"):
+        size = apply("and", apply("or", a, b), unsigned)
+    else:
+        sizes = [apply("and", x, unsigned) for x in (a, b)]
+        size = apply("select", apply("gt", *sizes), *sizes)
+        flip = apply("shr", apply("and", a, b), const(signed.digits, signed))
+        a, b = apply("xor", a, flip), apply("xor", b, flip)
+    if op in ("eq", "le", "ge"):
+        holds = apply("or", apply(op, a, b), apply("eq", size, const(0, signed)))
+    else:
+        holds = apply("and", apply(op, a, b), apply("gt", size, const(0, signed)))
+    if op == "ne":
+        return apply("or", holds, apply("gt", size, infinity))
+    return apply("and", holds, apply("le", size, infinity))
 
 
 def arithmetic(op: str, a: Value, b: Value) -> Value:

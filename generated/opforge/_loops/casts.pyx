@@ -2799,7 +2799,7 @@ cdef bint cast__wide_integer__complex128(
     return True
 
 
-DIGEST = "d47dbd5f0da303cf"
+DIGEST = "9ec43dbb0fec535f"
 LOOPS = {
     "cast__bool__int8": <size_t>cast__bool__int8,
     "cast__bool__int16": <size_t>cast__bool__int16,

@@ -316,7 +316,7 @@ cdef bint complex_grad__float64__summand_1(
     return True
 
 
-DIGEST = "a195501c3c21de5f"
+DIGEST = "f22bfadac880c35f"
 LOOPS = {
     "complex__float32": <size_t>complex__float32,
     "complex__float64": <size_t>complex__float64,

@@ -239,21 +239,18 @@ cdef inline bint equal_all__float16__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float16_t x_, y_
-    cdef int16_t t0, t1, t2, t3, t4, t5
-    cdef bool_t t6
+    cdef int16_t t0, t1, t2
+    cdef bool_t t3
     cdef bool_t held = 1
     for step in range(n):
         i = start + step
         x_ = x__data[i]
         y_ = y__data[i]
         t0 = <int16_t>x_
-        t1 = t0 >> as_int16(15)
-        t2 = t0 & as_int16(32767)
-        t3 = <int16_t>y_
-        t4 = t3 >> as_int16(15)
-        t5 = t3 & as_int16(32767)
-        t6 = (<int16_t>((t2 ^ t1) - t1)) == (<int16_t>((t5 ^ t4) - t4))
-        held &= t6 & ((t2 if (t2 > t5) else t5) <= as_int16(31744))
+        t1 = <int16_t>y_
+        t2 = (t0 | t1) & as_int16(32767)
+        t3 = ((t0 == t1) | (t2 == as_int16(0))) & (t2 <= as_int16(31744))
+        held &= t3
     return held
 
 
@@ -272,21 +269,18 @@ cdef inline bint equal_all__bfloat16__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef bfloat16_t x_, y_
-    cdef int16_t t0, t1, t2, t3, t4, t5
-    cdef bool_t t6
+    cdef int16_t t0, t1, t2
+    cdef bool_t t3
     cdef bool_t held = 1
     for step in range(n):
         i = start + step
         x_ = x__data[i]
         y_ = y__data[i]
         t0 = <int16_t>x_
-        t1 = t0 >> as_int16(15)
-        t2 = t0 & as_int16(32767)
-        t3 = <int16_t>y_
-        t4 = t3 >> as_int16(15)
-        t5 = t3 & as_int16(32767)
-        t6 = (<int16_t>((t2 ^ t1) - t1)) == (<int16_t>((t5 ^ t4) - t4))
-        held &= t6 & ((t2 if (t2 > t5) else t5) <= as_int16(32640))
+        t1 = <int16_t>y_
+        t2 = (t0 | t1) & as_int16(32767)
+        t3 = ((t0 == t1) | (t2 == as_int16(0))) & (t2 <= as_int16(32640))
+        held &= t3
     return held
 
 
@@ -424,7 +418,7 @@ cdef bint equal_all__wide_integer(
     return equal_all__wide_integer__elements(<wide_integer_in>data[0], <wide_integer_in>data[1], attributes, 0, n, -1)
 
 
-DIGEST = "6eb05a1cd46b6f0a"
+DIGEST = "48d990955e0bbeb6"
 LOOPS = {
     "equal_all__bool": <size_t>equal_all__bool,
     "equal_all__int8": <size_t>equal_all__int8,

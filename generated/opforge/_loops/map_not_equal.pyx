@@ -114,11 +114,13 @@ cdef inline bint not_equal__int16__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef int16_t x_, y_
+    cdef int16_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ != y_
+        out__0__block[step] = <int16_t>(-(<int16_t>(x_ != y_)))
+    pack_flags(out__0__data + start, out__0__block, 2, n)
     return True
 
 
@@ -298,11 +300,13 @@ cdef inline bint not_equal__uint16__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef uint16_t x_, y_
+    cdef int16_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
-        out__0__data[i] = x_ != y_
+        out__0__block[step] = <int16_t>(-(<int16_t>(x_ != y_)))
+    pack_flags(out__0__data + start, out__0__block, 2, n)
     return True
 
 
@@ -437,20 +441,19 @@ cdef inline bint not_equal__float16__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef float16_t x_, y_
-    cdef int16_t t0, t1, t2, t3, t4, t5
-    cdef bool_t t6
+    cdef int16_t t0, t1, t2
+    cdef bool_t t3
+    cdef int16_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
         t0 = <int16_t>x_
-        t1 = t0 >> as_int16(15)
-        t2 = t0 & as_int16(32767)
-        t3 = <int16_t>y_
-        t4 = t3 >> as_int16(15)
-        t5 = t3 & as_int16(32767)
-        t6 = (<int16_t>((t2 ^ t1) - t1)) != (<int16_t>((t5 ^ t4) - t4))
-        out__0__data[i] = t6 | ((t2 if (t2 > t5) else t5) > as_int16(31744))
+        t1 = <int16_t>y_
+        t2 = (t0 | t1) & as_int16(32767)
+        t3 = ((t0 != t1) & (t2 > as_int16(0))) | (t2 > as_int16(31744))
+        out__0__block[step] = <int16_t>(-(<int16_t>t3))
+    pack_flags(out__0__data + start, out__0__block, 2, n)
     return True
 
 
@@ -491,20 +494,19 @@ cdef inline bint not_equal__bfloat16__elements(
 ) noexcept nogil:
     cdef Py_ssize_t step, i
     cdef bfloat16_t x_, y_
-    cdef int16_t t0, t1, t2, t3, t4, t5
-    cdef bool_t t6
+    cdef int16_t t0, t1, t2
+    cdef bool_t t3
+    cdef int16_t out__0__block[BLOCK]
     for step in range(n):
         i = start + step
         x_ = x__data[0 if uniform == 0 else i]
         y_ = y__data[0 if uniform == 1 else i]
         t0 = <int16_t>x_
-        t1 = t0 >> as_int16(15)
-        t2 = t0 & as_int16(32767)
-        t3 = <int16_t>y_
-        t4 = t3 >> as_int16(15)
-        t5 = t3 & as_int16(32767)
-        t6 = (<int16_t>((t2 ^ t1) - t1)) != (<int16_t>((t5 ^ t4) - t4))
-        out__0__data[i] = t6 | ((t2 if (t2 > t5) else t5) > as_int16(32640))
+        t1 = <int16_t>y_
+        t2 = (t0 | t1) & as_int16(32767)
+        t3 = ((t0 != t1) & (t2 > as_int16(0))) | (t2 > as_int16(32640))
+        out__0__block[step] = <int16_t>(-(<int16_t>t3))
+    pack_flags(out__0__data + start, out__0__block, 2, n)
     return True
 
 
@@ -788,7 +790,7 @@ cdef bint not_equal__wide_integer(
     return True
 
 
-DIGEST = "103a3dd8bf74d35e"
+DIGEST = "0c07f0c3f59493d2"
 LOOPS = {
     "not_equal__bool": <size_t>not_equal__bool,
     "not_equal__int8": <size_t>not_equal__int8,

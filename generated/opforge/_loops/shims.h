@@ -78,6 +78,11 @@ static inline int opforge_pack_flags(uint8_t* out, const void* flags, int size, 
 #if defined(__AVX2__) && !defined(__AVX512F__)
     for (const __m256i* in = flags; i + 32 <= n; i += 32, in += size) {
         __m256i quarter[4], bytes;
+        if (size == 2) {
+            bytes = _mm256_packs_epi16(_mm256_loadu_si256(in), _mm256_loadu_si256(in + 1));
+            _mm256_storeu_si256((void*)(out + i), _mm256_abs_epi8(_mm256_permute4x64_epi64(bytes, 0xD8)));
+            continue;
+        }
         for (int k = 0; k < 4; k++) {
             quarter[k] = size == 4 ? _mm256_loadu_si256(in + k)
                 : _mm256_packs_epi32(_mm256_loadu_si256(in + 2 * k), _mm256_loadu_si256(in + 2 * k + 1));

@@ -7,7 +7,7 @@ from opforge_runtime.core.driver cimport ABSENT, Driver
 from opforge_runtime.core.ndarray cimport *
 from opforge_runtime.core.output cimport fresh
 from opforge_runtime.core.sizes cimport *
-from opforge_runtime.core.view cimport View, dense_view, start_view
+from opforge_runtime.core.view cimport View, dense_view, elements, start_view
 from opforge_runtime.cpu.axes cimport Axes, Axis, pop, push
 from opforge_runtime.cpu.copy cimport copy
 
@@ -40,10 +40,11 @@ cdef class Family(Driver):
         if not call.symbols and not source.swapped and (
             source.contiguous or restride(&out, &source)
         ):
-            try:
-                return view_of(base, &out, NULL if source.contiguous else out.strides)
-            except ValueError:
-                pass  # The shape is too big, which allocating words better.
+            if not elements(&source):
+                # Only then can the shape be too big, which allocating words well.
+                fresh(self, call, &out)
+                out.data = source.data
+            return view_of(base, &out, NULL if source.contiguous else out.strides)
         array = fresh(self, call, &out)
         if not call.symbols:
             dense_view(&dense, &source, out.data)

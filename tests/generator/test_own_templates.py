@@ -93,6 +93,13 @@ def test_many_cores_and_large_ones(cores, rng):
         np.testing.assert_array_equal(got, a @ v)
 
 
+def test_offsets_and_cores_past_2_31(cores):
+    a, v = np.zeros((2**16 + 2, 2**15), "int16"), np.ones(2**15, "int16")
+    a[-1, -3:] = 7
+    assert cores.matvec(a, v)[-2:].tolist() == [0, 21]
+    assert cores.matvec(a[:, None], v)[-2:].tolist() == [[0], [21]]
+
+
 def test_halves_are_computed_in_float32(cores):
     ones = np.ones((1, 1000), "bfloat16")
     assert cores.matvec(ones, ones[0], scale=0.5).tolist() == [500]

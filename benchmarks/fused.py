@@ -1,9 +1,11 @@
 """Races the ops of fused.yaml against the other ways to get a fused op."""
 
+import functools
 import math
 import shutil
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 from statistics import geometric_mean
@@ -13,10 +15,10 @@ import numpy as np
 
 from opforge_codegen.project import Project
 
-from . import heat, machine, store
-from .isolation import run_alone
+from . import heat, machine, store, turns
+from .pytorch import on_threads
 from .tables import Table
-from .timing import Call, duration, median_time
+from .timing import Call, duration
 
 PROJECT = store.RESULTS / "fused"
 SIZES, DTYPES = (3_001, 400_003, 12_000_017), ("float32", "bfloat16")
@@ -84,31 +86,40 @@ def _torch_ways(library: str, op: str, x: Any, y: Any) -> Iterator[Call]:
         compiled = torch.compile(lambda a, b: FORMULAS[op](torch, a, b), dynamic=False)
         yield lambda: compiled(a, b)
         return
-    for threads in (1, machine.CORES):
-        torch.set_num_threads(threads)
-        yield lambda: BUILT_IN[op](functional, a, b)
+    yield lambda: BUILT_IN[op](functional, a, b)
 
 
 def cases() -> list[tuple[str, str, int]]:
     return [(op, dtype, size) for op in FORMULAS for dtype in DTYPES for size in SIZES]
 
 
-def times(library: str) -> list[float]:
-    """The library's best time for each case, or infinity."""
+def prepare(library: str, op: str, dtype: str, size: int) -> None:
+    turns.finalists.clear()
     heat.settle_malloc()
     exact = type("Functions", (), vars(np) | {"erf": np.vectorize(math.erf)})
-    found = []
-    for op, dtype, size in cases():
-        x, y = np.random.default_rng(size).standard_normal((2, size), "float32").astype(dtype)
-        want, best = FORMULAS[op](exact, *(v[:1000].astype(float) for v in (x, y))), math.inf
-        for call in ways(library, op, x.copy(), y.copy()):
-            got = call()[:1000]
-            got = np.asarray(got.float() if hasattr(got, "float") else got, float)
-            error = 1e-5 if dtype == "float32" else 0.03
-            np.testing.assert_allclose(got, want, error, error, err_msg=f"{library} {op}")
-            best = min(best, median_time(call, 0.2))
-        found.append(best)
-    return found
+    x, y = np.random.default_rng(size).standard_normal((2, size), "float32").astype(dtype)
+    want = FORMULAS[op](exact, *(v[:1000].astype(float) for v in (x, y)))
+    for position, call in enumerate(ways(library, op, x.copy(), y.copy())):
+        got = call()[:1000]
+        got = np.asarray(got.float() if hasattr(got, "float") else got, float)
+        error = 1e-5 if dtype == "float32" else 0.03
+        np.testing.assert_allclose(got, want, error, error, err_msg=f"{library} {op}")
+        if library == "PyTorch":
+            for threads in {1, machine.CORES}:
+                turns.finalists[str(threads)] = functools.partial(on_threads, threads, call)
+        else:
+            turns.finalists[str(position)] = lambda call=call: call  # type: ignore[misc]
+
+
+def times() -> Iterator[dict[str, float]]:
+    """For each case, each library's best time, or infinity."""
+    with ExitStack() as stack:
+        field = {x: stack.enter_context(turns.Entrant()) for x in (*EAGER, *COMPILERS, "opforge")}
+        for case in cases():
+            for library, entrant in field.items():
+                entrant.turn(prepare, library, *case)
+            best = turns.take_turns([*field.values()])
+            yield {library: seconds for library, (seconds, _) in zip(field, best, strict=True)}
 
 
 def build() -> Path:
@@ -122,14 +133,13 @@ def build() -> Path:
 
 def fused() -> Table:
     build()
-    seconds = {name: run_alone(times, name) for name in (*EAGER, *COMPILERS, "opforge")}
     table = [["Op", "Dtype", "Elements", "opforge", "Over eager", "Over compiled"]]
     ratios: dict[tuple[str, ...], list[float]] = {EAGER: [], COMPILERS: []}
-    for position, (op, dtype, size) in enumerate(cases()):
-        own = seconds["opforge"][position]
+    for (op, dtype, size), seconds in zip(cases(), list(times()), strict=True):
+        own = seconds["opforge"]
         table.append([op, dtype, f"{size:,}", duration(own)])
         for peers, found in ratios.items():
-            best, name = min((seconds[peer][position], peer) for peer in peers)
+            best, name = min((seconds[peer], peer) for peer in peers)
             found.append(best / own)
             table[-1].append(f"{found[-1]:.2f}x {name}")
     means = (f"**{geometric_mean(found):.2f}x**" for found in ratios.values())

@@ -3,7 +3,7 @@
 import functools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -17,17 +17,16 @@ from .peers import numpy as numpy_peer
 from .scores import FLOOR, PEERS, TENSORS
 from .store import Record
 from .timing import Call, as_call, median_time, repeat_for
+from .turns import finalists, sample
 from .workload import Workload, parts
 
 WAYS = yaml.safe_load(Path(__file__).with_name("ways.yaml").read_text())
 VARIANTS = ("offsets", "mode", "per_sample_weights", "padding_idx")
-TRIAL, TURN = 0.02, 0.03  # seconds, for each way, and for each turn of the best
+TRIAL = 0.02  # seconds for each way
 # A way this many times slower than the best peer so far gets a trial and no more.
 HOPELESS = 3
 # The relative and absolute error allowed in a sum, by the result's bytes an element.
 TOLERANCE = {2: 2**-7, 4: 1e-4, 8: 1e-11, 16: 1e-11}
-# The ways that this process takes its turns with, as `peer_ways` gives them.
-finalists: dict[str, Callable[[], Call]] = {}
 
 
 class WrongResultError(Exception):
@@ -167,10 +166,6 @@ def prepare(entrant: str, workload: Workload, seed: int, bar: float) -> Record:
     calls = floor.probes(workload, drawn, np.asarray(call())) if entrant == FLOOR else {"": call}
     finalists.update({way: functools.partial(calls.__getitem__, way) for way in calls})
     return found
-
-
-def sample() -> dict[str, float]:
-    return {way: median_time(select(), TURN, least=3) for way, select in finalists.items()}
 
 
 def settle_malloc() -> None:

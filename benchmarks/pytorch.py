@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from . import heat, race, scores, store
+from . import heat, race, scores, store, turns
 from .cases import SEED
-from .isolation import run_alone
+from .machine import CORES
 from .tables import Table
-from .timing import duration, median_time
+from .timing import Call, duration
 from .workload import Ids
 
 #: A table's height and width, and a batch of ids for it. A bag is a row of the batch.
@@ -39,6 +39,11 @@ def tensors() -> Table:
     return [*table, ["**Geometric mean**", "", "", f"**{geometric_mean(ratios):.2f}x**"]]
 
 
+def on_threads(threads: int, call: Call) -> Call:
+    import_module("torch").set_num_threads(threads)
+    return call
+
+
 def _step(layer: Any, ids: Any, grad: Any) -> Any:
     """Forward and backward. A sparse gradient is merged, as an optimiser would have it."""
     layer.weight.grad = None
@@ -49,30 +54,33 @@ def _step(layer: Any, ids: Any, grad: Any) -> Any:
     return gradient
 
 
-def layer_times(library: str, device: str) -> list[float]:
+def prepare_layer(library: str, device: str, position: int) -> None:
     torch, nn = import_module("torch"), import_module(f"{library}.nn")
+    kind, (height, width, shape), dtype, law, sparse = LAYERS[position]
+    turns.finalists.clear()
     heat.settle_malloc()
-    times, cores = [], torch.get_num_threads()
-    for kind, (height, width, shape), dtype, law, sparse in LAYERS:
-        weight = torch.ones(height, width, dtype=getattr(torch, dtype), device=device)
-        options = {"mode": "sum"} if kind == "EmbeddingBag" else {}
-        layer = getattr(nn, kind).from_pretrained(weight, freeze=False, sparse=sparse, **options)
-        drawn = Ids(shape, height, law).draw(np.random.default_rng(SEED))  # type: ignore[arg-type]
-        ids = torch.tensor(drawn, device=device)
-        step = functools.partial(_step, layer, ids, torch.ones_like(layer(ids)))
-        # PyTorch's bfloat16 sums stall at 256.
-        counts = np.minimum(np.bincount(drawn.ravel(), minlength=height), 256)
-        np.testing.assert_array_equal(step().to_dense()[:, -1].float().clamp(max=256).cpu(), counts)
-        best = []
-        for threads in (1, cores) if library == "torch" and device == "cpu" else (cores,):
-            torch.set_num_threads(threads)
-            best.append(median_time(step, 0.3))
-        times.append(min(best))
-    return times
+    weight = torch.ones(height, width, dtype=getattr(torch, dtype), device=device)
+    options = {"mode": "sum"} if kind == "EmbeddingBag" else {}
+    layer = getattr(nn, kind).from_pretrained(weight, freeze=False, sparse=sparse, **options)
+    drawn = Ids(shape, height, law).draw(np.random.default_rng(SEED))  # type: ignore[arg-type]
+    ids = torch.tensor(drawn, device=device)
+    step = functools.partial(_step, layer, ids, torch.ones_like(layer(ids)))
+    # PyTorch's bfloat16 sums stall at 256.
+    counts = np.minimum(np.bincount(drawn.ravel(), minlength=height), 256)
+    np.testing.assert_array_equal(step().to_dense()[:, -1].float().clamp(max=256).cpu(), counts)
+    for threads in {1, CORES} if library == "torch" and device == "cpu" else {CORES}:
+        turns.finalists[str(threads)] = functools.partial(on_threads, threads, step)
 
 
 def layers(device: str = "cpu") -> Table:
-    theirs, ours = (run_alone(layer_times, library, device) for library in ("torch", "opforge"))
+    ours, theirs = [], []
+    with turns.Entrant() as own, turns.Entrant() as peer:
+        for position in range(len(LAYERS)):
+            own.turn(prepare_layer, "opforge", device, position)
+            peer.turn(prepare_layer, "torch", device, position)
+            (a, _), (b, _) = turns.take_turns([own, peer])
+            ours.append(a)
+            theirs.append(b)
     table = [["Layer", "Table", "Ids", "opforge.nn", "torch.nn", "Ratio"]]
     for (kind, (height, width, shape), dtype, law, sparse), a, b in zip(
         LAYERS, ours, theirs, strict=True

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jinja2
 
-from . import cliffs, conditions, plot, race, scores, store, tables
+from . import cliffs, conditions, plot, race, scores, store, tables, turns
 
 HEADLINE = re.compile(r"(?<=<!-- headline -->).*(?=<!-- /headline -->)", re.DOTALL)
 GPU = re.compile(r"(?<=<!-- gpu -->).*(?=<!-- /gpu -->)", re.DOTALL)
@@ -42,7 +42,7 @@ def write(seed: int, root: Path) -> None:
         "peers": scores.PEERS,
         "left_out": left_out,
         "large": race.LARGE,
-        "rounds": race.ROUNDS,
+        "rounds": turns.ROUNDS,
         "results": results,
         "behind": [score for score in results if score.behind],
         "behind_again": [score for score in again if score.behind],

@@ -88,6 +88,14 @@ def _convert(x, dtype):
     return (x if x.dtype == dtype else _bool_as_integer(x)).astype(dtype)
 
 
+def _common(*values):
+    """Older versions of ml_dtypes promote bfloat16 only with the dtypes that it holds."""
+    try:
+        return np.result_type(*values)
+    except np.exceptions.DTypePromotionError:
+        return np.result_type(*("f4" if np.asarray(v).dtype == "bfloat16" else v for v in values))
+
+
 def _promote(x, y):
     """Both operands in types on which NumPy's operators are exact."""
     x, y = (v if _is_python_scalar(v) else _array(v) for v in (x, y))
@@ -95,7 +103,7 @@ def _promote(x, y):
         return tuple(v if type(v) is int else _bool_as_integer(np.asarray(v)) for v in (x, y))
     # NumPy's ufuncs take a Python float as weak beside bfloat16, but its result_type does not.
     floats = any(isinstance(v, np.ndarray) and _is_real_float(v.dtype) for v in (x, y))
-    common = np.result_type(*(False if floats and type(v) in (int, float) else v for v in (x, y)))
+    common = _common(*(False if floats and type(v) in (int, float) else v for v in (x, y)))
     x, y = (_convert(np.asarray(float(v) if type(v) is int else v), common) for v in (x, y))
     exact = np.promote_types(common, np.float32)
     return x.astype(exact), y.astype(exact)
@@ -385,7 +393,7 @@ def flatten_grad(out_grad, shape):
 @_quietly
 def stack(xs, axis=0):
     xs = [_array(x) for x in xs]
-    common = np.result_type(*xs)
+    common = _common(*xs)
     return np.stack([_convert(x, common) for x in xs], _integer(axis))
 
 

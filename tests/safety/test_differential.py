@@ -144,8 +144,8 @@ def run_case(name, pick):
         try:
             call.expected()
         except REFUSALS:
-            # One change can break two rules, and either may be reported.
-            assert_refused(call, REFUSALS)
+            # One change can break two rules, or make the result huge too. Either may be reported.
+            assert_refused(call, (*REFUSALS, MemoryError))
             return False
     result = check(call)
     if name in WITH_OUT and pick.one_in(2):

@@ -1,5 +1,6 @@
 """The layers' autograd functions, for what the ops' own gradients lack."""
 
+import weakref
 from typing import Any
 
 import torch
@@ -15,6 +16,20 @@ def _bag_of_each(ids: torch.Tensor, offsets: torch.Tensor | None) -> torch.Tenso
     return torch.searchsorted(offsets.long().contiguous(), positions, right=True) - 1
 
 
+def _merged_gradient(table: weakref.ref[Any], rows: Any, values: Any, height: int) -> torch.Tensor:
+    """Autograd stores a gradient as if it were not merged, so an optimiser would sort it again."""
+
+    def mark_again() -> None:
+        weight = table()
+        stored = weight.grad if weight is not None and weight.is_leaf else None
+        # A sum of several gradients has indices of its own.
+        if stored is not None and stored.is_sparse and stored._indices().is_set_to(rows[None]):
+            stored._coalesced_(True)
+
+    torch.autograd.Variable._execution_engine.queue_callback(mark_again)
+    return sparse_gradient(rows, values, height)
+
+
 class Lookup(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -22,6 +37,7 @@ class Lookup(torch.autograd.Function):
     ) -> Any:
         ctx.save_for_backward(ids)
         ctx.height, ctx.padding_idx, ctx.sparse = len(weight), padding_idx, sparse
+        ctx.table = weakref.ref(weight) if sparse else None
         return ops.embedding(ids, weight)
 
     @staticmethod
@@ -29,7 +45,8 @@ class Lookup(torch.autograd.Function):
         (ids,) = ctx.saved_tensors
         arguments = grad, ids, ctx.height, ctx.padding_idx
         if ctx.sparse:
-            return None, sparse_gradient(*ops.embedding_sparse_grad(*arguments)), None, None
+            merged = ops.embedding_sparse_grad(*arguments)
+            return None, _merged_gradient(ctx.table, *merged), None, None
         return None, ops.embedding_grad(*arguments), None, None
 
 
@@ -47,6 +64,7 @@ class BagSums(torch.autograd.Function):
     ) -> Any:
         ctx.save_for_backward(ids, offsets, factors, weight if ctx.needs_input_grad[3] else None)
         ctx.height, ctx.mode, ctx.padding_idx, ctx.sparse = len(weight), mode, padding_idx, sparse
+        ctx.table = weakref.ref(weight) if sparse else None
         return ops.embedding_bag(
             ids, weight, offsets, mode=mode, per_sample_weights=factors, padding_idx=padding_idx
         )
@@ -80,4 +98,4 @@ class BagSums(torch.autograd.Function):
             places[ctx.padding_idx] = count
         ranks = ops.gather(places, ids)
         values = ops.embedding_bag_grad(grad, ranks, count + 1, offsets, padding_idx=-1, **options)
-        return sparse_gradient(rows, values[:-1], ctx.height)
+        return _merged_gradient(ctx.table, rows, values[:-1], ctx.height)

@@ -118,3 +118,25 @@ def test_factors_get_their_own_bags_gradient_with_narrow_offsets(torch):
     layer = ops.nn.EmbeddingBag.from_pretrained(torch.ones(1, 1), mode="sum")
     layer(torch.zeros(300).long(), torch.tensor([0, 200]).byte(), factors)[1].sum().backward()
     assert factors.grad.tolist() == [0] * 200 + [1] * 100
+
+
+@pytest.mark.parametrize("kind", ["Embedding", "EmbeddingBag"])
+def test_a_sparse_gradient_is_marked_as_merged_only_while_it_is(torch, kind):
+    options = {"mode": "sum"} if kind == "EmbeddingBag" else {}
+    layer = getattr(ops.nn, kind)(9, 2, sparse=True, **options)
+    first, second = torch.tensor([[5, 1, 5]]), torch.tensor([[7, 1, 0]])
+
+    def merged():
+        gradient = layer.weight.grad.coalesce()
+        return gradient.indices()[0].tolist(), gradient.values()[:, 0].tolist()
+
+    layer(first).sum().backward()
+    assert layer.weight.grad.is_coalesced() and merged() == ([1, 5], [1, 2])
+    layer(second).sum().backward()
+    assert merged() == ([0, 1, 5, 7], [1, 2, 2, 1])
+    layer.weight.grad = None
+    (layer(first).sum() + layer(second).sum()).backward()
+    assert merged() == ([0, 1, 5, 7], [1, 2, 2, 1])
+    layer.weight.grad = None
+    torch.autograd.grad(layer(first).sum(), layer.weight)
+    assert layer.weight.grad is None

@@ -25,7 +25,9 @@ cdef enum:
     AREA = SCRATCH // 4
     # The bytes of the result between two turns at zeroing.
     BATCH = 16 << 10
+    # The bytes between a prefetch and its use. More would push rows out of the cache again.
     AHEAD = 4096
+    MOST_AHEAD = 48 << 10
     WIDE_ROW = 256
 
 cdef int64_t in_order[SUM_BLOCK + ROWS_PADDING]
@@ -121,6 +123,19 @@ cdef void store_row(const Strip* strip, Py_ssize_t row, const char* values) noex
     )
 
 
+cdef inline Py_ssize_t lead(const Strip* strip, Py_ssize_t entries, Py_ssize_t n) noexcept nogil:
+    """How many entries ahead to prefetch in `n` segments.
+
+    Wide rows are summed a few columns at a time, so only the next segment's are far ahead. That
+    matters where widening keeps the processor from running ahead by itself.
+    """
+    cdef const SumLoops* loops = strip.job.dtype.sums
+    cdef Py_ssize_t distance = AHEAD
+    if strip.nbytes > WIDE_ROW and loops.compute_size != loops.lane_size:
+        distance = min(MOST_AHEAD, max(AHEAD, entries // n * strip.nbytes))
+    return min(ROWS_PADDING, 1 + distance // strip.nbytes)
+
+
 cdef void add_up(
     const Strip* strip, Segments* segments, Py_ssize_t first, const int64_t* ends, Py_ssize_t n
 ) noexcept nogil:
@@ -133,7 +148,7 @@ cdef void add_up(
     segments.source, segments.stride = strip.source, job.source_row
     segments.rows, segments.weights = job.groups.rows, job.groups.weights
     segments.first, segments.ends, segments.stored_weights = first, ends, job.groups.stored_weights
-    segments.ahead = min(ROWS_PADDING, 1 + AHEAD // strip.nbytes) if job.far else 0
+    segments.ahead = lead(strip, ends[n - 1] - first, n) if job.far else 0
     if job.staged_in:
         fetch = plain_fetch(
             strip.scratch, strip.nbytes, strip.source, job.source_row, ends[n - 1] - first, size

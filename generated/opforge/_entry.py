@@ -14,7 +14,7 @@ _api = _connect()
 
 from ._registry import SUITE as _SUITE
 
-_DIGEST = "548be8484a582066"
+_DIGEST = "8ba6b48502f9ef50"
 _SUITE.require_current("_entry", _DIGEST)
 
 _less_than__op = _SUITE.driver("less_than")

@@ -1317,4 +1317,4 @@ OPS = (
     ),
 )
 
-SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '548be8484a582066', 'map_less_than': '4e5ef3f361bbdeb9', 'map_less_equal': '784a2746ad908f79', 'map_greater_than': '1ac182ba0ede48e3', 'map_greater_equal': '28cc442950795066', 'map_equal': '73efda27bd5d624d', 'map_not_equal': '0c07f0c3f59493d2', 'map_equal_all': '48d990955e0bbeb6', 'map_complex': 'f22bfadac880c35f', 'casts': '9ec43dbb0fec535f', 'sums': 'ac88b3eb0376f10a'})
+SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '8ba6b48502f9ef50', 'map_less_than': '84a21092b4d8a0f8', 'map_less_equal': 'a21dfddce9092e6b', 'map_greater_than': '106ee342505936db', 'map_greater_equal': '83c203823411315d', 'map_equal': '5763d50f5a07571d', 'map_not_equal': '92e73c7eee10d263', 'map_equal_all': 'e1c68e53f3f69812', 'map_complex': '685031a058dfbd3e', 'casts': '68c6af95d38d61ca', 'sums': '436199f8c53d4576'})

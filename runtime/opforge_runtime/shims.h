@@ -45,6 +45,50 @@ static inline int opforge_widen_float16(float* out, const void* source, int n) {
     return i;
 }
 
+/* Left to compilers, short runs of bfloat16 are converted singly, or through memory. */
+static inline int opforge_widen_bfloat16(float* out, const void* source, int n) {
+    const opforge_half_bits* halves __attribute__((unused)) = source;
+    int i = 0;
+#ifdef __AVX512F__
+    for (; i + 16 <= n; i += 16)
+        _mm512_storeu_ps(out + i, _mm512_castsi512_ps(_mm512_slli_epi32(
+            _mm512_cvtepu16_epi32(_mm256_loadu_si256((const void*)(halves + i))), 16)));
+#endif
+#ifdef __AVX2__
+    for (; i + 8 <= n; i += 8)
+        _mm256_storeu_ps(out + i, _mm256_castsi256_ps(_mm256_shuffle_epi8(
+            _mm256_broadcastsi128_si256(_mm_loadu_si128((const void*)(halves + i))),
+            _mm256_setr_epi16(-1, 0x100, -1, 0x302, -1, 0x504, -1, 0x706, -1, 0x908, -1, 0xB0A, -1, 0xD0C, -1, 0xF0E))));
+#endif
+    return i;
+}
+
+#ifdef __AVX2__
+static inline __m256i opforge_round_bfloat16(const float* source) {
+    __m256 values = _mm256_loadu_ps(source);
+    __m256i bits = _mm256_castps_si256(values), high = _mm256_srli_epi32(bits, 16);
+    __m256i bias = _mm256_add_epi32(_mm256_and_si256(high, _mm256_set1_epi32(1)), _mm256_set1_epi32(0x7FFF));
+    return _mm256_blendv_epi8(
+        _mm256_srli_epi32(_mm256_add_epi32(bits, bias), 16), _mm256_or_si256(high, _mm256_set1_epi32(0x40)),
+        _mm256_castps_si256(_mm256_cmp_ps(values, values, _CMP_UNORD_Q)));
+}
+#endif
+
+static inline int opforge_narrow_bfloat16(void* out, const float* source, int n) {
+    int i = 0;
+#ifdef __AVX2__
+    for (; i + 16 <= n; i += 16)
+        _mm256_storeu_si256((void*)((uint16_t*)out + i), _mm256_permute4x64_epi64(
+            _mm256_packus_epi32(opforge_round_bfloat16(source + i), opforge_round_bfloat16(source + i + 8)), 0xD8));
+    for (; i + 8 <= n; i += 8) {
+        __m256i rounded = opforge_round_bfloat16(source + i);
+        _mm_storeu_si128((void*)((uint16_t*)out + i),
+            _mm_packus_epi32(_mm256_castsi256_si128(rounded), _mm256_extracti128_si256(rounded, 1)));
+    }
+#endif
+    return i;
+}
+
 static inline int opforge_narrow_float16(void* out, const float* source, int n) {
     int i = 0;
 #ifdef __F16C__

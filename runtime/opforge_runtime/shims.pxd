@@ -24,10 +24,12 @@ cdef extern from "shims.h" nogil:
     void settle_nans "opforge_settle_nans"(...)
     # Each returns how many of the first `n` it converted: none without the instructions for it.
     int widen_float16_natively "opforge_widen_float16"(float* out, const void* source, int n)
+    int widen_bfloat16_natively "opforge_widen_bfloat16"(float* out, const void* source, int n)
     int split_pairs_natively "opforge_split_pairs"(
         float* first, float* second, const void* source, int n
     )
     int pack_flags_natively "opforge_pack_flags"(c.uint8_t* out, const void* flags, int size, int n)
+    int narrow_bfloat16_natively "opforge_narrow_bfloat16"(void* out, const float* source, int n)
     int narrow_float16_natively "opforge_narrow_float16"(void* out, const float* source, int n)
 
 
@@ -84,13 +86,13 @@ cdef inline c.uint16_t narrow_float16(float value) noexcept nogil:
 
 cdef inline void widen_run_bfloat16(float* out, const char* source, int n) noexcept nogil:
     cdef int i
-    for i in range(n):
+    for i in range(widen_bfloat16_natively(out, source, n), n):
         out[i] = widen_bfloat16((<const half_bits*>source)[i])
 
 
 cdef inline void narrow_run_bfloat16(char* out, const float* source, int n) noexcept nogil:
     cdef int i
-    for i in range(n):
+    for i in range(narrow_bfloat16_natively(out, source, n), n):
         (<half_bits*>out)[i] = narrow_bfloat16(source[i])
 
 

@@ -100,6 +100,15 @@ def test_gather_much_of_a_last_axis(dtype, shape, rng):
         check(Call("gather", x[::-1], index[None], -1))
 
 
+@each_dtype()
+def test_gradient_of_a_few_columns_of_many_rows(dtype, rng):
+    for shape, index in (((3001, 4), [3, 0, 3]), ((2, 700, 5, 2), [1]), ((999, 1), [0, -1])):
+        axis = len(shape) // 2
+        out_grad = data.coarse(rng, (*shape[:axis], len(index), *shape[axis + 1 :]), dtype)
+        for layout in (np.copy, np.asfortranarray):
+            check(Call("gather_grad", layout(out_grad), np.array(index), shape, axis))
+
+
 @each_width
 def test_transposed_sides(dtype, rng):
     sides = (*data.around_powers_of_two(6), 300)

@@ -790,7 +790,7 @@ cdef bint equal__wide_integer(
     return True
 
 
-DIGEST = "73efda27bd5d624d"
+DIGEST = "5763d50f5a07571d"
 LOOPS = {
     "equal__bool": <size_t>equal__bool,
     "equal__int8": <size_t>equal__int8,

@@ -804,7 +804,7 @@ cdef bint greater_than__wide_integer(
     return True
 
 
-DIGEST = "1ac182ba0ede48e3"
+DIGEST = "106ee342505936db"
 LOOPS = {
     "greater_than__bool": <size_t>greater_than__bool,
     "greater_than__int8": <size_t>greater_than__int8,

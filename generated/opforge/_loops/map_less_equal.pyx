@@ -804,7 +804,7 @@ cdef bint less_equal__wide_integer(
     return True
 
 
-DIGEST = "784a2746ad908f79"
+DIGEST = "a21dfddce9092e6b"
 LOOPS = {
     "less_equal__bool": <size_t>less_equal__bool,
     "less_equal__int8": <size_t>less_equal__int8,

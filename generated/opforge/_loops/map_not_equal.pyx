@@ -790,7 +790,7 @@ cdef bint not_equal__wide_integer(
     return True
 
 
-DIGEST = "0c07f0c3f59493d2"
+DIGEST = "92e73c7eee10d263"
 LOOPS = {
     "not_equal__bool": <size_t>not_equal__bool,
     "not_equal__int8": <size_t>not_equal__int8,

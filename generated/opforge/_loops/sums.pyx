@@ -1917,7 +1917,7 @@ sums__float64.finish = finish__float64
 sums__float64.narrow = narrow__float64
 
 
-DIGEST = "ac88b3eb0376f10a"
+DIGEST = "436199f8c53d4576"
 LOOPS = {
     "sums__bool": <size_t>&sums__bool,
     "sums__uint8": <size_t>&sums__uint8,

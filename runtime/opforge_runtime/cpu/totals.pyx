@@ -82,6 +82,10 @@ cdef inline Py_ssize_t part_size(const Job* job) noexcept nogil:
     return padded(job.row_size) + padded(job.height * job.row_size)
 
 
+cdef inline bint is_staged(const Job* job) noexcept nogil:
+    return job.swapped or job.slices.columns.source != job.dtype.size
+
+
 cdef void add_range(
     const Job* job, char* totals, const char* source, Py_ssize_t start, Py_ssize_t stop, char* spare
 ) noexcept nogil:
@@ -90,7 +94,7 @@ cdef void add_range(
     cdef Py_ssize_t nbytes = columns.size * size
     cdef int64_t* resolved = <int64_t*>(spare + HALF // 2)
     cdef const int64_t* rows = resolved
-    cdef bint staged = job.swapped or columns.source != size
+    cdef bint staged = is_staged(job)
     while start < stop:
         place = locate(&job.slices.positions, start)
         n = min(place.size, stop - start, POSITIONS)
@@ -129,25 +133,56 @@ cdef void finish(
         copy_block(out, strides, spare, dense, shape, 3, size)
 
 
+cdef void add_across(
+    const Job* job, char* totals, const char* source, Py_ssize_t n, int64_t* first_rows
+) noexcept nogil:
+    """Adds to `n` tables one position at a time, for when there are too few to loop over."""
+    cdef Py_ssize_t repeat, position, stride = innermost(&job.slices.positions).source
+    memset(totals, 0, n * job.height * job.row_size)
+    for repeat in range(n):
+        first_rows[repeat] = repeat * job.height
+    for position in range(job.positions):
+        if job.rows[position] >= 0:
+            job.scatter(
+                totals + job.rows[position] * job.row_size, source + position * stride,
+                job.repeats.source, first_rows, n, job.lanes,
+            )
+
+
+cdef void add_in_turn(
+    const Job* job, char* totals, const char* source, Py_ssize_t n, char* spare
+) noexcept nogil:
+    """Adds to `n` tables one after another."""
+    cdef Py_ssize_t repeat, table_size = job.height * job.row_size
+    # A table's holes go to the last row of the one before it, which is zeroed only afterwards.
+    for repeat in range(n - 1, -1, -1):
+        memset(totals + repeat * table_size, 0, table_size)
+        add_range(
+            job, totals + repeat * table_size, source + repeat * job.repeats.source, 0,
+            job.positions, spare,
+        )
+
+
 cdef void sum_small_tables(
     void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch
 ) noexcept nogil:
     cdef const Job* job = <const Job*>context
-    cdef Py_ssize_t table_size = job.height * job.row_size
-    cdef Py_ssize_t item, first, repeat, n, steps = divide_up(job.repeats.size, job.repeat_step)
+    cdef Py_ssize_t item, first, n, steps = divide_up(job.repeats.size, job.repeat_step)
     cdef char* totals = scratch + padded(job.row_size)
+    cdef const char* source
     cdef Axis base
+    cdef bint across = (
+        job.rows and job.positions < job.repeat_step and job.slices.positions.ndim <= 1
+        and not is_staged(job)
+    )
     for item in range(start, stop):
         base, first = locate(&job.slices.batch, item // steps), item % steps * job.repeat_step
         n = min(job.repeat_step, job.repeats.size - first)
-        # A table's holes go to the last row of the one before it, which is zeroed only afterwards.
-        for repeat in range(n - 1, -1, -1):
-            memset(totals + repeat * table_size, 0, table_size)
-            add_range(
-                job, totals + repeat * table_size,
-                job.source + base.source + (first + repeat) * job.repeats.source,
-                0, job.positions, scratch + HALF,
-            )
+        source = job.source + base.source + first * job.repeats.source
+        if across:
+            add_across(job, totals, source, n, <int64_t*>(scratch + HALF))
+        else:
+            add_in_turn(job, totals, source, n, scratch + HALF)
         finish(
             job, job.out + base.out + first * job.repeats.out, totals, n, job.height, scratch + HALF
         )

@@ -8,6 +8,7 @@ from .isolation import fresh_process, run_alone
 from .scaled import LAYOUTS, dtypes, scaled
 from .store import Record
 from .timing import median_time
+from .turns import move_to_core
 
 BUDGET = 0.008  # seconds a cell
 # Beside the plain layout, only these dtypes go past 10^7 elements, which saves most of the time.
@@ -65,7 +66,8 @@ def run(only: str, largest: int) -> Record:
             cells = measured[row] = process.submit(measure_row, row, largest).result()
             shown = [f"{moved / t / 1e9:.3g}" if moved else f"{t * 1e9:.0f}" for t, moved in cells]
             print(line(row, [f"{cells[0][0] * 1e9:.0f}", *shown]), flush=True)
-        for _ in range(RETRIES):
+        for turn in range(RETRIES):
+            process.submit(move_to_core, turn).result()
             retry(process, record | {"rows": measured})
     store.save("sweep", record | {"rows": record["rows"] | measured})
     return record | {"rows": measured}

@@ -11,7 +11,7 @@ from typing import Any
 from .isolation import fresh_process
 from .timing import Call, median_time
 
-ROUNDS, TURN = 7, 0.03  # and the seconds of each
+ROUNDS, TURN = 6, 0.03  # and the seconds of each
 
 #: In an entrant's process: each way to time, and a function that makes it current and returns it.
 finalists: dict[str, Callable[[], Call]] = {}
@@ -40,13 +40,21 @@ class Entrant:
         self.process.shutdown()
 
 
-def sample() -> dict[str, float]:
+def move_to_core(turn: int) -> None:
+    """Each turn starts on the next core, since a virtual machine's may differ twofold in speed."""
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, [cores[turn % len(cores)]])
+    os.sched_setaffinity(0, cores)
+
+
+def sample(turn: int = 0) -> dict[str, float]:
+    move_to_core(turn)
     return {way: median_time(select(), TURN, least=3) for way, select in finalists.items()}
 
 
 def take_turns(entrants: Sequence[Entrant]) -> list[tuple[float, str]]:
     """The median time and the name of each entrant's best way. Without any, it is infinite."""
-    rounds = [[entrant.turn(sample) for entrant in entrants] for _ in range(ROUNDS)]
+    rounds = [[entrant.turn(sample, turn) for entrant in entrants] for turn in range(ROUNDS)]
     return [
         min(
             ((statistics.median(each[way] for each in samples), way) for way in samples[0]),

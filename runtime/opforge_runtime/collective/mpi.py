@@ -1,5 +1,6 @@
 """The engine for mpi4py's communicators."""
 
+import functools
 import sys
 from collections.abc import Sequence
 from types import TracebackType
@@ -60,8 +61,7 @@ def engine_of(op: str, communicator: Any) -> Engine:
         raise ValueError(f"{op}: group is a null or freed communicator, so this is no rank of it")
     if _key is None:
         _key = MPI.Comm.Create_keyval(delete_fn=lambda communicator, key, engine: engine.close())
-        # MPI_Finalize starts by deleting the attributes of COMM_SELF.
-        MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: finish_all()), None)
+        _finish_tasks_before_finalizing()
         _abort_after_uncaught_exceptions()
     engine: Mpi | None = communicator.Get_attr(_key)
     if engine is None:
@@ -70,6 +70,20 @@ def engine_of(op: str, communicator: Any) -> Engine:
         engine = Mpi(MPI.Intracomm(communicator))
         communicator.Set_attr(_key, engine)
     return engine
+
+
+def _finish_tasks_before_finalizing() -> None:
+    """MPICH may abort if MPI_Finalize is entered while a task's thread is inside MPI."""
+    finalize = MPI.Finalize
+
+    @functools.wraps(finalize)
+    def finish_and_finalize() -> None:
+        finish_all()
+        finalize()
+
+    MPI.Finalize = finish_and_finalize
+    # For other callers: MPI_Finalize starts by deleting the attributes of COMM_SELF.
+    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: finish_all()), None)
 
 
 def _abort_after_uncaught_exceptions() -> None:

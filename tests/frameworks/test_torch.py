@@ -176,14 +176,7 @@ def test_ints_past_64_bits(torch, number):
         lambda op, x: op.flatten(x, number),
         lambda op, x: op.c_embedding([0], x[None], number),
     ):
-        want = outcome(lambda: call(ops, np.ones(2)))  # noqa: B023
-        for op in (ops, ops.torch):
-            x = torch.ones(2, dtype=torch.float64, requires_grad=True)
-            got = outcome(lambda: call(op, x))  # noqa: B023
-            if isinstance(want, Exception):
-                assert (type(got), str(got)) == (type(want), str(want))
-                continue
-            assert got.tolist() == want.tolist()
+        for got in results_as_on_arrays(torch, call):
             if got.requires_grad:
                 got.abs().sum().backward()
 
@@ -262,14 +255,7 @@ def test_a_gradient_changes_no_result_and_no_error(torch, other):
         lambda op, x: op.gather_grad(x, [0, 1], np.array(3), True if np.isscalar(other) else 0),
         lambda op, x: op.gather_grad(x, [0, 1], other),
     ):
-        want = outcome(lambda: call(ops, np.ones(2)))  # noqa: B023
-        for op in (ops, ops.torch):
-            x = torch.ones(2, dtype=torch.float64, requires_grad=True)
-            got = outcome(lambda: call(op, x))  # noqa: B023
-            if isinstance(want, Exception):
-                assert (type(got), str(got)) == (type(want), str(want))
-            else:
-                assert got.tolist() == want.tolist()
+        results_as_on_arrays(torch, call)
 
 
 def test_a_numpy_array_may_change_before_the_backward_pass(torch):
@@ -365,3 +351,17 @@ def test_compiling_needs_no_import_of_ours(torch, first):
 def test_views_share_memory_under_autograd(torch, name):
     x = torch.zeros(2, 3, requires_grad=True)
     assert getattr(ops, name)(x, *[(3, 2)] * (name == "flatten_grad"))._base is x
+
+
+def results_as_on_arrays(torch, call):
+    """Asserts that tensors which require grad give an array's result or error. Returns results."""
+    want, results = outcome(lambda: call(ops, np.ones(2))), []
+    for op in (ops, ops.torch):
+        x = torch.ones(2, dtype=torch.float64, requires_grad=True)
+        got = outcome(lambda: call(op, x))  # noqa: B023
+        if isinstance(want, Exception):
+            assert (type(got), str(got)) == (type(want), str(want))
+        else:
+            assert got.tolist() == want.tolist()
+            results.append(got)
+    return results

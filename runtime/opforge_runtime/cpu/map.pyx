@@ -244,7 +244,8 @@ cdef void map_far_runs(
     # Streaming a small share of the bytes costs more in calls than it saves.
     cdef int streamed = job.operands if 12 * written > width else 0
     cdef Py_ssize_t step = max(1, (FAR_STEP if streamed else FAR_STEP // 2) // (BLOCK * widest))
-    cdef Py_ssize_t turn, first, n, i, half = divide_up(stop - start, 2 * step), per_line = 64 // widest
+    cdef Py_ssize_t turn, first, n, i, half = divide_up(stop - start, 2 * step)
+    cdef Py_ssize_t per_line = 64 // widest
     for turn in range(2 * half):
         first = start + (turn // 2 + (turn & 1) * half) * step
         if first >= stop or load(&job.failed):

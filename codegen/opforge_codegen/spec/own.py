@@ -21,6 +21,8 @@ SUFFIX = ".j2"
 
 _CORE = r"\(\s*(?:\w+\s*(?:,\s*\w+\s*)*,?\s*)?\)"
 _SIDE = rf"\s*{_CORE}(?:\s*,\s*{_CORE})*\s*"
+#: Jinja's statements and comments that leave no text where they stand.
+_SILENT = re.compile(r"\{%(?![-+]?\s*include\b).*?%\}|\{#.*?#\}")
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,12 @@ class _Loader(jinja2.FileSystemLoader):
     ) -> tuple[str, str, Callable[[], bool]]:
         source, _, is_current = super().get_source(environment, template)
         self.read.append("/".join(jinja2.loaders.split_template_path(template)))
-        return source, self.read[-1], is_current
+        return "\n".join(map(_keep_end, source.split("\n"))), self.read[-1], is_current
+
+
+def _keep_end(line: str) -> str:
+    """`trim_blocks` is for lines of tags alone. It would join any other line to the next."""
+    return re.sub(r"(?<![-+])([%#]\})$", r"+\1", line) if _SILENT.sub("", line).strip() else line
 
 
 def build(context: OpContext, draft: Op) -> list[Op]:

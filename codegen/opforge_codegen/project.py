@@ -86,6 +86,18 @@ class Project:
         from opforge_codegen.build import build_in_place
 
         try:
-            build_in_place(self.package, self.root / "build", progress)
+            build_in_place(self.package, self.root / "build", self._version(), progress)
         except (CompileError, PlatformError) as error:
             raise ProjectError(str(error)) from None
+
+    def _version(self) -> str:
+        """The one that pip would give the package."""
+        from setuptools import Distribution
+        from setuptools.errors import OptionError
+
+        distribution = Distribution({"src_root": str(self.root)})
+        try:
+            distribution.parse_config_files()
+        except (OptionError, ValueError) as error:
+            raise ProjectError(f"the package's version cannot be read: {error}") from None
+        return distribution.get_version()

@@ -172,7 +172,8 @@ class BuildKernels(build_ext):
     def _wrapper(self, name: str, stem: str, translated: str) -> str:
         """A C file that builds `translated` as the module `name`, into an object of its own."""
         path = Path(self.build_temp, "modules", f"{name}.c")
-        text = (
+        version = f'#define OPFORGE_PACKAGE_VERSION "{self.distribution.get_version()}"\n'
+        text = (version if stem == "_entry" else "") + (
             f"#define PyInit_{stem} PyInit_{name.rpartition('.')[2]}\n"
             f'#include "{os.path.relpath(translated, path.parent)}"\n'
         )
@@ -182,11 +183,12 @@ class BuildKernels(build_ext):
         return str(path)
 
 
-def build_in_place(package: Path, workspace: Path, progress: Progress) -> None:
+def build_in_place(package: Path, workspace: Path, version: str, progress: Progress) -> None:
     """Compiles what changed in a generated package, and puts the modules beside their sources."""
     modules = list(package_extensions(package))
+    folders = {"": str(package.parent)}
     command = BuildKernels(
-        Distribution({"ext_modules": modules, "package_dir": {"": str(package.parent)}})
+        Distribution({"ext_modules": modules, "package_dir": folders, "version": version})
     )
     command.build_lib, command.build_temp = str(package.parent), str(workspace)
     command.progress = progress

@@ -11,6 +11,7 @@ if not _find_spec("opforge_runtime"):
 
 # This comes first, since it checks the runtime's ABI.
 from ._entry import (
+    __version__ as __version__,
     less_than,
     less_equal,
     greater_than,

@@ -4,6 +4,9 @@ from cpython.ref cimport PyObject as _Object
 
 from opforge._loops.abi cimport ABI_VERSION as _ABI_VERSION, Api as _Api
 
+cdef extern from *:
+    const char* _VERSION "OPFORGE_PACKAGE_VERSION"
+
 cdef const _Api* _api
 cdef object _less_than__op
 cdef object _less_equal__op

@@ -14,8 +14,11 @@ _api = _connect()
 
 from ._registry import SUITE as _SUITE
 
-_DIGEST = "41567cc55c14f9dc"
+_DIGEST = "3a3041cff691786d"
 _SUITE.require_current("_entry", _DIGEST)
+
+# The build compiles it in: reading metadata is slow, and a module's `__getattr__` slows each call.
+__version__ = _VERSION.decode("ascii")
 
 _less_than__op = _SUITE.driver("less_than")
 _less_equal__op = _SUITE.driver("less_equal")

@@ -9,6 +9,7 @@ import numpy.typing as _npt
 import opforge_runtime as _runtime
 import opforge_runtime.collective.tasks as _tasks
 
+__version__: _b.str
 _OnHost: _t.TypeAlias = _npt.NDArray[_t.Any] | _np.generic | _b.complex | _abc.Sequence[_OnHost]
 
 @_t.overload

@@ -63,14 +63,33 @@ def test_a_new_project_works_at_once(project):
     assert "1 passed" in python("-m", "pytest", cwd=project.root).stdout
 
 
+def test_a_build_in_place_follows_the_version(project):
+    Project(project.root, Selection(dtypes=("float32",))).generate()
+    settings = project.root / "pyproject.toml"
+    text = settings.read_text()
+    for version in ("0.1.0", "2.0rc1"):
+        settings.write_text(text.replace("0.1.0", version))
+        opforge("build", project.root)
+        assert script("import my_ops; print(my_ops.__version__)", cwd=project.generated) == version
+    settings.write_text(text.replace('"0.1.0"', ""))
+    assert (
+        "the package's version cannot be read" in opforge("build", project.root, check=False).stderr
+    )
+
+
+def test_the_suite_has_the_version_of_its_runtime():
+    same = "import opforge, opforge_runtime as r; print(opforge.__version__ == r.__version__)"
+    assert script(same) == "True"
+
+
 def test_the_wheel_runs_with_no_compiler(installed):
     calls = """
         import activations as ops, numpy as np
         print(ops.swiglu(np.array([2, 4], "bfloat16"), 3.0, beta=0.0).tolist())
-        print(ops.in_range(np.int8([1, 5]), 2, 5).tolist(), *ops.registry)
+        print(ops.in_range(np.int8([1, 5]), 2, 5).tolist(), *ops.registry, ops.__version__)
     """
     printed = script(calls, **installed)
-    assert printed == "[3.0, 6.0]\n[False, True] swiglu swiglu_grad in_range"
+    assert printed == "[3.0, 6.0]\n[False, True] swiglu swiglu_grad in_range 0.1.0"
 
 
 def test_the_wheel_refuses_a_runtime_of_another_abi(installed):

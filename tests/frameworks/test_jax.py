@@ -119,6 +119,22 @@ def test_a_derivative_is_never_dropped(jax):
     assert jax.grad(lambda x: jnp.where(ops.less_than(x, 2), 3 * x, 0))(1.0) == 3
 
 
+def test_an_infinite_tangent_stays_in_its_part(jax):
+    x, odd = np.ones(4, "float32"), np.float32([np.inf, -np.inf, np.nan, 2])
+    for tangents in ((x, odd), (odd, x)):
+        _, want = jax.jvp(jax.lax.complex, (x, x), tangents)
+        for function in (ops.complex, jax.jit(ops.complex)):
+            _, got = jax.jvp(function, (x, x), tangents)
+            np.testing.assert_array_equal([got.real, got.imag], [want.real, want.imag])
+
+
+def test_a_tangent_has_a_gradient_of_its_own(jax):
+    def pushed(tangent):
+        return jax.jvp(lambda x: ops.complex(1.0, x), (1.0,), (tangent,))[1].imag
+
+    assert jax.grad(pushed)(0.0) == 1
+
+
 def test_numpy_arrays_are_neither_narrowed_nor_read_late(jax):
     x, ids = jax.numpy.float32([1, 2]), np.array([1])
     assert jax.jit(lambda x: ops.less_than(x, np.float64([1 + 1e-12])))(x).tolist() == [True, False]

@@ -129,6 +129,13 @@ def test_tangents_of_some_operands(torch):
     assert (stacked.tolist(), stacked.dtype) == ([[0, 0], [1, 2]], torch.float64)
 
 
+def test_an_infinite_tangent_stays_in_its_part(torch):
+    x, odd = torch.ones(4), torch.tensor([np.inf, -np.inf, np.nan, 2])
+    for tangents in ((x, odd), (odd, x)):
+        got, want = (torch.func.jvp(f, (x, x), tangents)[1] for f in (ops.complex, torch.complex))
+        np.testing.assert_array_equal(torch.view_as_real(got), torch.view_as_real(want))
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("count", [0, 3])
 def test_vmap_takes_and_gives_lists(torch, count):

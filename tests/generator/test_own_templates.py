@@ -151,6 +151,9 @@ def test_in_jax(cores):
     each = jax.jit(jax.vmap(lambda v, scale: cores.matvec(a, v, scale=scale), (0, None)))
     np.testing.assert_array_equal(each(v, 2.0), 2 * np.einsum("amn,bn->bam", a, v))
     assert jax.grad(lambda a: cores.matvec(a, v[0]).sum())(a[0]).tolist() == [[0, 1, 2]] * 4
+    for shared in (a[0], a[:1]):
+        grad = jax.jit(jax.grad(lambda a: cores.matvec(a, v).sum()))(shared)
+        np.testing.assert_array_equal(grad, np.broadcast_to(v.sum(0), shared.shape), strict=True)
     with pytest.raises(NotImplementedError, match="matvec has no gradient for scale"):
         jax.grad(lambda scale: each(v, scale).sum())(2.0)
     with pytest.raises(NotImplementedError, match="matvec has no forward mode"):
@@ -178,6 +181,25 @@ def test_an_edit_of_an_included_file_makes_the_output_stale(tmp_path):
     assert "part.j2" in Project(tmp_path).suite.sources
     (tmp_path / "part.j2").write_text("out[0] = 2")
     assert "own_norm.pyx" in [change.path.name for change in Project(tmp_path).stale()]
+
+
+def test_a_tag_at_the_end_of_a_line_does_not_join_it_to_the_next(tmp_path):
+    lines = [
+        '{% include "part.j2" %}',
+        "b = {% if T.kind == 'complex' %}2{% endif %}",
+        "  {% if true %} {# A line of tags alone leaves nothing. #}{% endif %}",
+        "c = 3{# why #}",
+        'd = ({% include "part.j2" %}) + {% if true -%}',
+        "4{% endif %}",
+    ]
+    write(tmp_path, **{"norm.j2": "\r\n".join(lines), "part.j2": "a = 1\n"})
+    code = Project(tmp_path).suite.ops[-1].kernels[0].code
+    assert [line.strip() for line in code.split("\n")] == [
+        "a = 1",
+        "b = 2",
+        "c = 3",
+        "d = (a = 1) + 4",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -29,6 +30,15 @@ if TYPE_CHECKING:
 #: The roles of numbers that have no say in a result's shape.
 _VALUE_ROLES = ("start", "padding", "fill")
 _NUMBER_FORMS = ("int", "float", "bool", "scalar")
+#: What `push` calls.
+_LIBRARY = SimpleNamespace(
+    broadcast_to=jnp.broadcast_to,
+    resolve_conj=lambda x: x,
+    stack=jnp.stack,
+    view_as_complex=lambda pairs: jax.lax.complex(pairs[..., 0], pairs[..., 1]),
+    where=jnp.where,
+    zeros_like=jnp.zeros_like,
+)
 
 
 class Op:
@@ -235,11 +245,21 @@ def _pull(call: Call, operands: Sequence[Any], moving: Sequence[int], grads: Any
     answers = []
     for k, grad in zip(moving, found, strict=True):
         like = jax.typeof(operands[k])
+        grad = _summed_to(grad, like.shape)
         # The arrays of a list may have been promoted.
         grad = (grad.conj() if like.dtype.kind == "c" else grad.real).astype(like.dtype)
         explicit = like.sharding.mesh.explicit_axes
         answers.append(jax.sharding.reshard(grad, like.sharding) if explicit else grad)
     return answers
+
+
+def _summed_to(grad: Any, shape: tuple[int, ...]) -> Any:
+    """The op that a template's `grad` calls cannot know the axes along which an input broadcast."""
+    if grad.shape == shape:
+        return grad
+    added = tuple(range(grad.ndim - len(shape)))
+    stretched = tuple(k for k in range(-len(shape), 0) if shape[k] == 1)
+    return grad.sum(added + stretched, keepdims=True).squeeze(added)
 
 
 def _transpose(grads: Sequence[Any], *arguments: Any, call: Call, moving: Sequence[int]) -> Any:
@@ -259,7 +279,7 @@ def _push(*arguments: Any, call: Call, moving: Sequence[int]) -> list[Any]:
     given = {call.places[k]: jnp.asarray(x) for k, x in zip(moving, tangents, strict=True)}
     shape, dtype = call.results[0].shape, call.results[0].dtype
     ones = partial(jnp.ones_like, operands[0], dtype, shape)
-    pushed = push(call.op.rules, call.values(operands), given, ones, jnp)
+    pushed = push(call.op.rules, call.values(operands), given, ones, _LIBRARY)
     return [x.astype(dtype) for x in call.parts(pushed)]
 
 

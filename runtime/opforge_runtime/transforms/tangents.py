@@ -16,7 +16,7 @@ def push(
 ) -> Any:
     """The tangent of the call on `values`, perhaps in another dtype than its result's.
 
-    `ones` makes an array like that result. `library` is the module with the arrays' functions.
+    `ones` makes an array like that result. `library` has the arrays' functions, by PyTorch's names.
     """
     info = rules.info
     slots = {role: rules.slots[name] for role, name in info.roles.items()}
@@ -44,12 +44,29 @@ def _by_slopes(
     """Where nothing is summed, the gradient for a 1 is the slope of the result's real part."""
     for slot, _ in tangents:
         values[slot] = library.broadcast_to(values[slot], ones.shape)
-    kept = rules.keep(values)
+    kept, zeros = rules.keep(values), library.zeros_like(ones.real)
 
     def part(unit: Any) -> Any:
-        pairs = zip(rules.pull(tangents, kept, unit), tangents.values(), strict=True)
-        terms = [(slope.conj() * tangent).real for slope, tangent in pairs]
+        slopes = rules.pull(tangents, kept, unit)
+        # Where the result does not depend on a part, that part's infinite tangent must add no NaN.
+        terms = [
+            slope * library.where(slope == 0, zeros, tangent)
+            for pair in zip(slopes, tangents.values(), strict=True)
+            for slope, tangent in zip(*(_parts(x, library) for x in pair), strict=False)
+        ]
         return sum(terms[1:], terms[0])
 
-    is_complex = ones.real.dtype != ones.dtype
-    return part(ones) + 1j * part(1j * ones) if is_complex else part(ones)
+    if not _is_complex(ones):
+        return part(ones)
+    # Multiplying the imaginary part by 1j would put its infinities into the real part, as NaN.
+    # `torch.complex` would do, but `vmap` fails on its backward pass for a lazy conjugate.
+    return library.view_as_complex(library.stack([part(ones), part(1j * ones)], -1))
+
+
+def _is_complex(x: Any) -> bool:
+    return bool(x.real.dtype != x.dtype)
+
+
+def _parts(x: Any, library: Any) -> tuple[Any, ...]:
+    """`torch.vmap` cannot take the imaginary part of a lazy conjugate."""
+    return (x.real, library.resolve_conj(x).imag) if _is_complex(x) else (x,)

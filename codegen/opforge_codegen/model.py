@@ -1,5 +1,7 @@
 """The checked, frozen model of a spec. Emitters see nothing else."""
 
+import ast
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
@@ -69,6 +71,12 @@ class Parameter:
     #: The default as Python source, or None when the argument is required.
     default: str | None = None
     keyword_only: bool = False
+
+    @property
+    def infinite_default(self) -> str | None:
+        """`inf` or `-inf`, which Python source spells as a number that overflows."""
+        value = ast.literal_eval(self.default or "None")
+        return repr(value) if value in (math.inf, -math.inf) else None
 
     @property
     def variable(self) -> str | None:

@@ -97,3 +97,7 @@ ops:
     signature: "(sources: list[T]) -> T"
     dtypes: {T: [int8, float32]}
     template: stack
+  clamp:
+    signature: "(x: float32, low: float = -inf, high: float = inf, scale: float = 1) -> float32"
+    elementwise: min(max(x, low), high) * scale
+    grad: {x: grad * scale if low <= x <= high else 0}

@@ -13,7 +13,7 @@ import yaml
 from markdown_it import MarkdownIt
 
 from opforge_runtime import DTypeError
-from support import data, devices
+from support import data, devices, frameworks
 from support.compare import parts
 from support.processes import opforge, python
 
@@ -119,6 +119,33 @@ def test_attributes(lingo):
     for name, value in (("shift", "1"), ("shift", 1j), ("twice", 1), ("n", 1.0)):
         with pytest.raises(TypeError, match=f"affine: {name}"):
             lingo.affine(x, x, **{name: value})
+
+
+def test_a_default_may_be_infinite(lingo):
+    x = np.float32([-np.inf, 2, np.inf])
+    assert_equal(lingo.clamp(x), x)
+    assert inspect.signature(lingo.clamp).parameters["low"].default == -np.inf
+    assert "low: float = -inf, high: float = inf" in lingo.registry["clamp"].signature
+    torch = frameworks.require("torch")
+    compiled = torch.compile(lambda x: lingo.clamp(x, high=1), fullgraph=True, backend="aot_eager")
+    assert compiled(torch.tensor(x)).tolist() == [-np.inf, 1, 1]
+
+
+@pytest.mark.parametrize("library", ["torch", "jax"])
+def test_an_infinite_tangent_stops_where_the_result_is_flat(lingo, library):
+    module = frameworks.require(library)
+    jvp, put = (module.func.jvp, module.tensor) if library == "torch" else (module.jvp, np.float32)
+    _, tangent = jvp(lambda x: lingo.clamp(x, 0), (put([-1.0, 1.0]),), (put([np.inf, np.inf]),))
+    assert tangent.tolist() == [0, np.inf]
+
+
+def test_forward_mode_on_a_lazy_conjugate(lingo):
+    torch = frameworks.require("torch")
+
+    def function(x):
+        return torch.view_as_real(lingo.affine((x * (1 + 2j)).conj(), 3j))
+
+    assert torch.func.jacfwd(function)(torch.ones(())).tolist() == [6, 3]
 
 
 def test_a_gradient_is_summed_to_each_input_before_it_is_rounded(lingo, rng):

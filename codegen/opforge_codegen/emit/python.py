@@ -1,7 +1,7 @@
 """How an op reads in Python: its signatures, annotations and docstring."""
 
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -37,11 +37,9 @@ def parameters(op: Op) -> tuple[Parameter, ...]:
     return op.signature.parameters + ((OUT,) if op.has_out else ())
 
 
-def _listed(op: Op, annotate: Callable[[Parameter], str | None], *required: str) -> list[str]:
+def _listed(listed: Iterable[Parameter], annotate: Callable[[Parameter], str | None]) -> list[str]:
     items = []
-    for parameter in parameters(op):
-        if parameter.name in required:
-            parameter = replace(parameter, default=None)
+    for parameter in listed:
         if parameter.keyword_only and "*" not in items:
             items.append("*")
         annotation = annotate(parameter)
@@ -52,12 +50,13 @@ def _listed(op: Op, annotate: Callable[[Parameter], str | None], *required: str)
 
 
 def plain_signature(op: Op) -> str:
-    return f"({', '.join(_listed(op, lambda parameter: None))})"
+    return f"({', '.join(_listed(parameters(op), lambda parameter: None))})"
 
 
 def typed_signature(op: Op) -> str:
     """The signature in the spec's notation."""
-    items = _listed(op, lambda parameter: None if parameter is OUT else parameter.annotation)
+    shown = (replace(p, default=p.infinite_default or p.default) for p in parameters(op))
+    items = _listed(shown, lambda parameter: None if parameter == OUT else parameter.annotation)
     results = op.signature.packing.value.format(", ".join(map(str, op.signature.results)))
     return f"({', '.join(items)}) -> {results}"
 
@@ -101,7 +100,8 @@ def _stub_parameters(op: Op, types: Mapping[str, str], *required: str) -> list[s
         text = _STUB_TYPES[parameter.form]
         return f"{text} | None" if parameter.optional else text
 
-    return _listed(op, annotate, *required)
+    listed = (replace(p, default=None) if p.name in required else p for p in parameters(op))
+    return _listed(listed, annotate)
 
 
 def _stub_result(op: Op) -> str:

@@ -36,7 +36,9 @@ def _schema(op: Op) -> str:
     """Every argument is positional, since autograd knows no others."""
     parameters, takes_numbers = op.signature.parameters, bool(op.kernels)
     views = op.family in FAMILIES and FAMILIES[op.family].views
-    required = max((k + 1 for k, p in enumerate(parameters) if p.default is None), default=0)
+    # A schema cannot spell an infinity.
+    needed = (k + 1 for k, p in enumerate(parameters) if p.default is None or p.infinite_default)
+    required = max(needed, default=0)
 
     def declared(position: int, p: Parameter) -> str:
         optional = p.optional or (takes_numbers and p.element)

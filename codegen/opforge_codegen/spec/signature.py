@@ -4,6 +4,7 @@ import ast
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from typing import Any
 
 from opforge_codegen.dtypes import SELECTORS
 from opforge_codegen.language.snippet import Snippet, SnippetError
@@ -138,9 +139,9 @@ class SignatureParser:
         if node is None:
             return parameter
         try:
-            value = ast.literal_eval(node)
+            value = _literal(node)
         except (ValueError, TypeError, OverflowError):
-            raise self.snippet.error(node, "a default must be a literal") from None
+            raise self.snippet.error(node, "a default must be a literal, or 'inf'") from None
         suits = type(value) in _DEFAULTS.get(parameter.form, ())
         if isinstance(value, str) and suits:
             known = parameter.choices or [
@@ -148,9 +149,18 @@ class SignatureParser:
             ]
             if value not in known:
                 raise self.snippet.error(node, unknown("default", value, known))
-        elif suits:
-            suits = -(2**63) <= value < 2**63 if isinstance(value, int) else math.isfinite(value)
+        elif suits and isinstance(value, int):
+            suits = -(2**63) <= value < 2**63
         if not (suits or (value is None and parameter.optional)):
             cause = f"{self.snippet.quote(node)} does not suit the type {parameter.annotation!r}"
             raise self.snippet.error(node, cause)
-        return replace(parameter, default=repr(value))
+        return replace(parameter, default=ast.unparse(ast.Constant(value)))
+
+
+def _literal(node: ast.expr) -> Any:
+    match node:
+        case ast.Name("inf"):
+            return math.inf
+        case ast.UnaryOp(ast.USub(), ast.Name("inf")):
+            return -math.inf
+    return ast.literal_eval(node)

@@ -52,7 +52,8 @@ def attributes(op: Op, pick: Picker) -> Iterator[Arguments]:
         name = parameter.name
         if parameter.form is Form.FLOAT:
             usual[name] = float(usual[name])
-            varied[name] = (usual[name] or 1) * pick.integer(36, 56) / 64
+            near = np.sign(usual[name]).item() if parameter.infinite_default else usual[name]
+            varied[name] = (near or 1) * pick.integer(36, 56) / 64
         elif parameter.form is Form.INT:
             varied[name] = usual[name] + (1 if usual[name] + 1 in INT64.values else -1)
         else:

@@ -46,6 +46,15 @@ _UNARY: dict[type, Callable[[Value], Value]] = {
     ast.Not: operations.invert,
 }
 _PARTS = ("real", "imag")
+_CHOICE = "write 'a if condition else b'"
+#: What to write for functions that NumPy or PyTorch has, where the nearest name would mislead.
+_INSTEAD = {
+    "where": _CHOICE,
+    **dict.fromkeys(("clip", "clamp"), "write 'min(max(x, low), high)'"),
+    "float": "an integer becomes a float beside one, as in '1.0 * n'",
+    "fma": "write 'a * b + c'",
+    "rsqrt": "write '1 / sqrt(x)'",
+}
 #: Suggesting a name takes time, so a body with more mistakes than this is given up on.
 _MOST_ERRORS = 20
 
@@ -84,7 +93,7 @@ class BodyParser:
         *steps, last = self.snippet.statements
         assignments = tuple(filter(None, map(self._assignment, steps)))
         if not isinstance(last, ast.Return | ast.Expr) or last.value is None:
-            self._refuse(last, "a body ends with 'return <value>'")
+            self._refuse_statement(last, "a body ends with 'return <value>'")
             return Body(self.snippet, assignments, ())
         nodes = last.value.elts if isinstance(last.value, ast.Tuple) else [last.value]
         if results not in (None, len(nodes)):
@@ -119,8 +128,15 @@ class BodyParser:
                     self._refuse(target, cause)
                 self.known.append(name)
                 return name, meaning
-        self._refuse(statement, "only 'name = value' may come before the last line")
+        self._refuse_statement(statement, "only 'name = value' may come before the last line")
         return None
+
+    def _refuse_statement(self, statement: ast.stmt, cause: str) -> None:
+        is_if = isinstance(statement, ast.If)
+        self._refuse(statement, f"a body has no 'if' statement; {_CHOICE}" if is_if else cause)
+        # The names that it sets are no further mistakes where they are used.
+        targets = (x for x in ast.walk(statement) if isinstance(x, ast.Name))
+        self.known += [x.id for x in targets if isinstance(x.ctx, ast.Store)]
 
     def _meaning(self, node: ast.expr) -> Meaning:
         match node:
@@ -145,19 +161,19 @@ class BodyParser:
             case ast.IfExp(test, body, orelse):
                 return self._operation(node, operations.choose, test, body, orelse)
             case ast.Call(ast.Attribute(ast.Name(module), name)) if module not in self.known:
-                hint = (
-                    f"write {name}(...)"
-                    if name in FUNCTIONS
-                    else unknown("function", name, FUNCTIONS)
-                )
+                hint = f"write {name}(...)" if name in FUNCTIONS else _unknown_function(name)
                 return self._refuse(node, f"a body has no module {module!r}; {hint}")
+            case ast.Attribute(ast.Name(module), name) if (
+                name in CONSTANTS and module not in self.known
+            ):
+                return self._refuse(node, f"a body has no module {module!r}; write {name}")
             case ast.Attribute(value, name) if name in _PARTS:
                 return self._operation(node, partial(operations.part, _PARTS.index(name)), value)
             case ast.Attribute(value, name):
                 return self._refuse(node, unknown("attribute", name, _PARTS), value)
             case ast.Call(ast.Name(name) as function, args, []):
                 if name not in FUNCTIONS:
-                    return self._refuse(function, unknown("function", name, FUNCTIONS), *args)
+                    return self._refuse(function, _unknown_function(name), *args)
                 count, operation = FUNCTIONS[name]
                 if len(args) != count:
                     return self._refuse(
@@ -182,6 +198,12 @@ class BodyParser:
                 raise self.snippet.error(node, str(error)) from None
 
         return meaning
+
+
+def _unknown_function(name: str) -> str:
+    if name in _INSTEAD:
+        return f"unknown function {name!r}; {_INSTEAD[name]}"
+    return unknown("function", name, FUNCTIONS)
 
 
 def _chain(ops: list[str], *values: Value) -> Value:

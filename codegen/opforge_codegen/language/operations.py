@@ -141,7 +141,8 @@ def part(which: int, a: Value) -> Value:
 def store(value: Value, to: DType) -> Value:
     """A result in its output's dtype. Integers wrap and floats round, but no kind is lowered."""
     if value.dtype.rank > to.rank:
-        raise TypingError(f"this is {value.dtype}, but the result is {to}")
+        cure = "; convert it with int(...)" * (value.dtype.kind == "floating" and to.is_integer)
+        raise TypingError(f"this is {value.dtype}, but the result is {to}{cure}")
     if value.dtype == WIDE or to == WIDE:
         numeric(WIDE, "a result")
     if (

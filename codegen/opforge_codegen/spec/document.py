@@ -84,6 +84,8 @@ class Document:
             raise self._fatal(error.position, cause) from None
         except yaml.MarkedYAMLError as error:
             cause = f"invalid YAML: {error.problem} {error.context or ''}".rstrip()
+            if error.problem == "mapping values are not allowed here":
+                cause += "; check the indent, and quote any text that has ': ', as a signature does"
             if "\xa0" in self.text:
                 line = self.text.count("\n", 0, self.text.index("\xa0")) + 1
                 cause += f"; line {line} has a no-break space, which YAML does not take for a space"
@@ -172,6 +174,8 @@ class Document:
         node.values = {}
         merged: list[Node] = []
         for key, value in zip(children[::2], children[1::2], strict=True):
+            if key.text.count(")") > key.text.count("(") and value.plain() is None:
+                raise self._fatal(key.start, "in braces, a comma ends a value; put it in quotes")
             if key.items is not None or key.values is not None:
                 self.report(key, "a key must be a name")
             elif key.text == "<<" and key.style is None:

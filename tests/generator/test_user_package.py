@@ -139,6 +139,18 @@ def test_an_infinite_tangent_stops_where_the_result_is_flat(lingo, library):
     assert tangent.tolist() == [0, np.inf]
 
 
+def test_a_tensor_for_a_float_attribute_is_compiled_once(lingo):
+    torch = frameworks.require("torch")
+    compiled = torch.compile(
+        lambda x, scale: lingo.clamp(x, scale=scale), fullgraph=True, backend="aot_eager"
+    )
+    x = torch.ones((), requires_grad=True)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for scale in (2.0, 3.0):
+            result = compiled(x, torch.tensor(scale))
+            assert result == torch.autograd.grad(result, x)[0] == scale
+
+
 def test_forward_mode_on_a_lazy_conjugate(lingo):
     torch = frameworks.require("torch")
 

@@ -11,7 +11,8 @@ _TYPES = {
     Form.DTYPE: "str",
     Form.LIKE: "Tensor",
     Form.INT: "SymInt",
-    Form.FLOAT: "float",
+    # Unlike `float`, it takes the value of a 0-d tensor under `torch.compile`.
+    Form.FLOAT: "Scalar",
     Form.BOOL: "bool",
     Form.SCALAR: "Scalar",
     Form.SHAPE: "SymInt[]",

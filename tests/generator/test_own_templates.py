@@ -35,6 +35,19 @@ ops:
     dtypes: {T: [complex64]}
     template: norm.j2
     shapes: (2) -> ()
+  turn:
+    signature: "(mask: M, x: float64) -> complex128"
+    dtypes: {M: [bool]}
+    template: turn.j2
+    shapes: (), () -> ()
+    grad: {x: "turn_back(mask, grad)"}
+    reference: numpy_twins:turn
+  turn_back:
+    signature: "(mask: M, z: complex128) -> float64"
+    dtypes: {M: [bool]}
+    template: turn_back.j2
+    shapes: (), () -> ()
+    grad: {z: "turn(mask, grad)"}
 """
 FILES = {
     "matvec.j2": """\
@@ -53,7 +66,10 @@ for i in range(m):
     "\tif not 0 <= values[i] < bins:\r\n\t\treturn False\r\n\tout0[values[i]] += 1\r\n"
     "out1[0] = n > 0\r\n",
     "norm.j2": "out[0] = {{ T.hypot }}({{ T.hypot }}(z[0], z[1]), {{ T.hypot }}(z[2], z[3]))",
-    "numpy_twins.py": "def matvec(a, v, scale):\n"
+    "turn.j2": "out[1] = x[0] if mask[0] else 0",
+    "turn_back.j2": "out[0] = z[1] if mask[0] else 0",
+    "numpy_twins.py": "def turn(mask, x): return 1j * mask * x\n"
+    "def matvec(a, v, scale):\n"
     "    return (a @ v[..., None])[..., 0] * (scale if a.dtype.kind == 'f' else 1)",
 }
 
@@ -166,7 +182,10 @@ def test_in_jax(cores):
 
 
 def test_the_command_checks_kernels_and_gradients(cores, folder):
-    assert " 0 failed" in opforge("test", folder).stdout
+    printed = opforge("test", folder).stdout
+    assert " 0 failed" in printed
+    assert "ok      turn: cpu (1 dtype), finite differences" in printed
+    assert "ok      turn_back: finite differences" in printed
     wrong = {"numpy_twins.py": FILES["numpy_twins.py"] + " + 0.01 * (a.dtype.kind == 'f')"}
     wrong["ops.yaml"] = SPEC.replace("scale=scale", "scale=1.0")
     done = opforge("test", write(folder, **wrong), check=False)
@@ -193,7 +212,7 @@ def test_a_tag_at_the_end_of_a_line_does_not_join_it_to_the_next(tmp_path):
         "4{% endif %}",
     ]
     write(tmp_path, **{"norm.j2": "\r\n".join(lines), "part.j2": "a = 1\n"})
-    code = Project(tmp_path).suite.ops[-1].kernels[0].code
+    (code,) = (op.kernels[0].code for op in Project(tmp_path).suite.ops if op.name == "norm")
     assert [line.strip() for line in code.split("\n")] == [
         "a = 1",
         "b = 2",

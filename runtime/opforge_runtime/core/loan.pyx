@@ -13,6 +13,7 @@ import_numpy()
 
 @cython.final
 @cython.no_gc
+@cython.freelist(16)
 cdef class Loan:
     def __dealloc__(self):
         if self.sizes != self.room:

@@ -1,14 +1,13 @@
 """A call with arrays that are not NumPy's: on views of them, on a device, or by their library."""
 
 cimport cython
-from cpython.list cimport PyList_New, PyList_SET_ITEM
 from cpython.object cimport PyObject_TypeCheck, PyTypeObject
-from cpython.ref cimport Py_INCREF
+from cpython.ref cimport Py_DECREF, Py_INCREF
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport uint64_t
 
 from opforge_runtime.backends.cuda_replay cimport Outline, Replay, outline_of
-from opforge_runtime.core.driver cimport ABSENT
+from opforge_runtime.core.driver cimport ABSENT, MAX_PARAMETERS
 from opforge_runtime.core.loan cimport Loan, in_numpy
 from opforge_runtime.core.ndarray cimport *
 from opforge_runtime.core.sizes cimport Call
@@ -82,6 +81,16 @@ cdef class Intake:
     cdef bint elsewhere
     # An array whose library could not lend it.
     cdef str unlent
+    # What the driver gets for the arguments that have been read. A list would cost 40 ns.
+    cdef PyObject* values[MAX_PARAMETERS]
+    cdef int count
+
+    def __dealloc__(self):
+        for slot in range(self.count):
+            Py_DECREF(<object>self.values[slot])
+
+    cdef list listed(self):
+        return [<object>self.values[slot] for slot in range(self.count)]
 
     cdef object read(self, int slot, value):
         """What the driver gets for an argument."""
@@ -185,13 +194,12 @@ cdef object call_foreign(Driver driver, PyObject** arguments, bint direct):
     cdef int slot, count = len(driver.names)
     intake.driver, intake.direct = driver, direct
     intake.watched = driver.float_slots if driver.differentiable and not direct else 0
-    cdef list values = PyList_New(count)
     for slot in range(count):
         value = intake.read(slot, <object>arguments[slot])
         Py_INCREF(value)
-        PyList_SET_ITEM(values, slot, value)
+        intake.values[slot], intake.count = <PyObject*>value, slot + 1
     if intake.elsewhere and not (intake.intercepted or intake.tracked):
-        result = on_a_device(driver, intake.library, values)
+        result = on_a_device(driver, intake.library, intake.listed())
         if result is not NotImplemented:
             return result
         intake.intercepted = intake.unlent and not direct and intake.library.name == "torch"
@@ -200,7 +208,7 @@ cdef object call_foreign(Driver driver, PyObject** arguments, bint direct):
                 f"{driver.name}: {intake.unlent} is not a dense array in the host's memory, and no "
                 "installed backend takes it"
             )
-    cdef bint has_out = driver.out != ABSENT and values[driver.out] is not None
+    cdef bint has_out = driver.out != ABSENT and intake.values[driver.out] != <PyObject*>None
     if intake.intercepted or intake.tracked:
         op = intake.library.op(driver)
         given = [<object>arguments[slot] for slot in range(count)]
@@ -211,7 +219,7 @@ cdef object call_foreign(Driver driver, PyObject** arguments, bint direct):
         ):
             return op(*given)
     cdef Call call = Call(
-        <PyObject*>driver, PySequence_Fast_ITEMS(values), NULL, NULL,
+        <PyObject*>driver, &intake.values[0], NULL, NULL,
         intake.library is not None and intake.library.exchange and not has_out,
     )
     result = driver.call(&call)

@@ -20,6 +20,14 @@ cdef frozenset UNGUARDED = frozenset({None, "allow"})
 cdef enum:
     WARY = 1000
 
+cdef extern from *:
+    object PyObject_Vectorcall(object function, PyObject** arguments, size_t count, PyObject* names)
+
+
+cdef inline bint ask(function, PyObject* argument=NULL) except -1:
+    """A call of a predicate, in half the time of Cython's own."""
+    return PyObject_Vectorcall(function, &argument, argument != NULL, NULL)
+
 
 cdef class Library:
     """Any library with DLPack."""
@@ -129,7 +137,7 @@ cdef class Torch(Library):
             return loan
         if not self.describe(value, &tensor):
             return None
-        if self.is_neg(value) or (tensor.code == COMPLEX and self.is_conj(value)):
+        if ask(self.is_neg, <PyObject*>value) or (tensor.code == COMPLEX and self.is_conj(value)):
             value = value.resolve_conj().resolve_neg()
             self.exchange.describe(<PyObject*>value, &tensor)
             return view_tensor(&tensor, value, False)
@@ -162,7 +170,7 @@ cdef class Torch(Library):
         return self.wary == WARY
 
     cpdef bint intercepts(self) except -1:
-        return self.modes() or self.is_tracing() or self.forward_mode["_current_level"] != -1
+        return ask(self.modes) or ask(self.is_tracing) or self.forward_mode["_current_level"] != -1
 
     cdef bint transforms(self) except -1:
         return self.is_transforming()

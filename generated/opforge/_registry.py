@@ -1467,4 +1467,4 @@ OPS = (
     ),
 )
 
-SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '3a3041cff691786d', 'map_less_than': '76553ba1e0e60696', 'map_less_equal': '9fae43a92ca42df3', 'map_greater_than': '62c2ccfae1b18db8', 'map_greater_equal': '1b8d343185c4d657', 'map_equal': 'f277b091f6386b69', 'map_not_equal': 'b97dd3d4fa061763', 'map_equal_all': '14144bab0e49edd8', 'map_complex': 'a0f44497e047cc87', 'casts': '21273166304df691', 'sums': '55e4f57dbda77387'})
+SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': 'f7e24f95fd01d8db', 'map_less_than': 'defae305be47807d', 'map_less_equal': '0fac68937a26de00', 'map_greater_than': 'ae8cc1161001afc4', 'map_greater_equal': '5ea0804042bf92dc', 'map_equal': 'c3b0c2737d3a19aa', 'map_not_equal': '7b10acc08961e1a5', 'map_equal_all': '4a55369d5995d00d', 'map_complex': 'ed645c2e812129f5', 'casts': '0d61f0ff6c01dce3', 'sums': '59a633023ec03726'})

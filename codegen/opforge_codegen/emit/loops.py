@@ -10,6 +10,7 @@ from opforge_codegen.model import Op, Suite
 
 #: The partial sums that stay in registers while a segment's rows go by: half of AVX2's.
 _REGISTER_BYTES = 256
+_VECTOR_BYTES = 64
 
 
 def maps(suite: Suite) -> dict[str, list[ir.Loop]]:
@@ -90,9 +91,16 @@ class Sum:
         return [widest >> halvings for halvings in range(widest.bit_length())]
 
     @property
-    def last_strips(self) -> list[int]:
-        """The widths for what the widest strips leave. Each saves another pass over the entries."""
-        return [self.strips[0] * 3 // 4, *self.strips[1:]]
+    def last_strips(self) -> list[tuple[int, int]]:
+        """For what the widest strips leave: the lanes of a head and of a tail, the fewest first.
+
+        The two may overlap, so any width takes one pass over the entries.
+        """
+        widest, vector = self.strips[0], _VECTOR_BYTES // self.compute.size
+        single = [(lanes, 0) for lanes in self.strips if lanes <= vector]
+        pairs = [(lanes, lanes) for lanes in self.strips[1:-2]]
+        strips = [*single, (2, 1), *pairs, (widest // 2, widest // 4)]
+        return sorted(strips, key=lambda strip: (sum(strip), strip[1]))
 
     @property
     def plus(self) -> str:

@@ -2799,7 +2799,7 @@ cdef bint cast__wide_integer__complex128(
     return True
 
 
-DIGEST = "21273166304df691"
+DIGEST = "0d61f0ff6c01dce3"
 LOOPS = {
     "cast__bool__int8": <size_t>cast__bool__int8,
     "cast__bool__int16": <size_t>cast__bool__int16,

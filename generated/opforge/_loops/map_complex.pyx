@@ -316,7 +316,7 @@ cdef bint complex_grad__float64__summand_1(
     return True
 
 
-DIGEST = "a0f44497e047cc87"
+DIGEST = "ed645c2e812129f5"
 LOOPS = {
     "complex__float32": <size_t>complex__float32,
     "complex__float64": <size_t>complex__float64,

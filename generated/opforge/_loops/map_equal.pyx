@@ -790,7 +790,7 @@ cdef bint equal__wide_integer(
     return True
 
 
-DIGEST = "f277b091f6386b69"
+DIGEST = "c3b0c2737d3a19aa"
 LOOPS = {
     "equal__bool": <size_t>equal__bool,
     "equal__int8": <size_t>equal__int8,

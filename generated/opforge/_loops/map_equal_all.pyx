@@ -418,7 +418,7 @@ cdef bint equal_all__wide_integer(
     return equal_all__wide_integer__elements(<wide_integer_in>data[0], <wide_integer_in>data[1], attributes, 0, n, -1)
 
 
-DIGEST = "14144bab0e49edd8"
+DIGEST = "4a55369d5995d00d"
 LOOPS = {
     "equal_all__bool": <size_t>equal_all__bool,
     "equal_all__int8": <size_t>equal_all__int8,

@@ -804,7 +804,7 @@ cdef bint greater_equal__wide_integer(
     return True
 
 
-DIGEST = "1b8d343185c4d657"
+DIGEST = "5ea0804042bf92dc"
 LOOPS = {
     "greater_equal__bool": <size_t>greater_equal__bool,
     "greater_equal__int8": <size_t>greater_equal__int8,

@@ -804,7 +804,7 @@ cdef bint greater_than__wide_integer(
     return True
 
 
-DIGEST = "62c2ccfae1b18db8"
+DIGEST = "ae8cc1161001afc4"
 LOOPS = {
     "greater_than__bool": <size_t>greater_than__bool,
     "greater_than__int8": <size_t>greater_than__int8,

@@ -804,7 +804,7 @@ cdef bint less_equal__wide_integer(
     return True
 
 
-DIGEST = "9fae43a92ca42df3"
+DIGEST = "0fac68937a26de00"
 LOOPS = {
     "less_equal__bool": <size_t>less_equal__bool,
     "less_equal__int8": <size_t>less_equal__int8,

@@ -804,7 +804,7 @@ cdef bint less_than__wide_integer(
     return True
 
 
-DIGEST = "76553ba1e0e60696"
+DIGEST = "defae305be47807d"
 LOOPS = {
     "less_than__bool": <size_t>less_than__bool,
     "less_than__int8": <size_t>less_than__int8,

@@ -790,7 +790,7 @@ cdef bint not_equal__wide_integer(
     return True
 
 
-DIGEST = "b97dd3d4fa061763"
+DIGEST = "7b10acc08961e1a5"
 LOOPS = {
     "not_equal__bool": <size_t>not_equal__bool,
     "not_equal__int8": <size_t>not_equal__int8,

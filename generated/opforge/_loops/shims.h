@@ -68,6 +68,17 @@ static inline int opforge_widen_bfloat16(float* out, const void* source, int n) 
     return i;
 }
 
+#ifdef __AVX512F__
+/* The results are the high halves. */
+static inline __m512i opforge_round_16_bfloat16(const float* source) {
+    __m512 values = _mm512_loadu_ps(source);
+    __m512i bits = _mm512_castps_si512(values), bias = _mm512_set1_epi32(0x7FFF);
+    bias = _mm512_mask_set1_epi32(bias, _mm512_test_epi32_mask(bits, _mm512_set1_epi32(0x10000)), 0x8000);
+    return _mm512_mask_or_epi32(
+        _mm512_add_epi32(bits, bias), _mm512_cmp_ps_mask(values, values, _CMP_UNORD_Q), bits, _mm512_set1_epi32(0x400000));
+}
+#endif
+
 #ifdef __AVX2__
 static inline __m256i opforge_round_bfloat16(const float* source) {
     __m256 values = _mm256_loadu_ps(source);
@@ -82,14 +93,15 @@ static inline __m256i opforge_round_bfloat16(const float* source) {
 static inline int opforge_narrow_bfloat16(void* out, const float* source, int n) {
     int i = 0;
 #ifdef __AVX512F__
-    for (; i + 16 <= n; i += 16) {
-        __m512 values = _mm512_loadu_ps(source + i);
-        __m512i bits = _mm512_castps_si512(values), bias = _mm512_set1_epi32(0x7FFF);
-        bias = _mm512_mask_set1_epi32(bias, _mm512_test_epi32_mask(bits, _mm512_set1_epi32(0x10000)), 0x8000);
-        bits = _mm512_mask_or_epi32(
-            _mm512_add_epi32(bits, bias), _mm512_cmp_ps_mask(values, values, _CMP_UNORD_Q), bits, _mm512_set1_epi32(0x400000));
-        _mm256_storeu_si256((void*)((uint16_t*)out + i), _mm512_cvtepi32_epi16(_mm512_srli_epi32(bits, 16)));
-    }
+    typedef uint16_t words __attribute__((vector_size(64)));
+    const words odd = 1 + 2 * (words){
+        0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31};
+    for (; i + 32 <= n; i += 32)
+        _mm512_storeu_si512((uint16_t*)out + i, _mm512_permutex2var_epi16(
+            opforge_round_16_bfloat16(source + i), (__m512i)odd, opforge_round_16_bfloat16(source + i + 16)));
+    for (; i + 16 <= n; i += 16)
+        _mm256_storeu_si256((void*)((uint16_t*)out + i),
+            _mm512_cvtepi32_epi16(_mm512_srli_epi32(opforge_round_16_bfloat16(source + i), 16)));
 #endif
 #ifdef __AVX2__
     for (; i + 16 <= n; i += 16)
@@ -106,6 +118,10 @@ static inline int opforge_narrow_bfloat16(void* out, const float* source, int n)
 
 static inline int opforge_narrow_float16(void* out, const float* source, int n) {
     int i = 0;
+#ifdef __AVX512F__
+    for (; i + 16 <= n; i += 16)
+        _mm256_storeu_si256((void*)((uint16_t*)out + i), _mm512_cvtps_ph(_mm512_loadu_ps(source + i), 0));
+#endif
 #ifdef __F16C__
     for (; i + 8 <= n; i += 8)
         _mm_storeu_si128((void*)((uint16_t*)out + i), _mm256_cvtps_ph(_mm256_loadu_ps(source + i), 0));

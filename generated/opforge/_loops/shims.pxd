@@ -34,11 +34,26 @@ cdef extern from "shims.h" nogil:
     int narrow_float16_natively "opforge_narrow_float16"(void* out, const float* source, int n)
 
 
-cdef inline void prefetch_bytes(const char* start, Py_ssize_t size) noexcept nogil:
+cdef inline void prefetch_lines(const char* start, Py_ssize_t size) noexcept nogil:
+    """All but the last line of a run that is not aligned."""
     cdef Py_ssize_t line
     for line in range((size + 63) >> 6):
         prefetch(start + 64 * line)
+
+
+cdef inline void prefetch_bytes(const char* start, Py_ssize_t size) noexcept nogil:
+    prefetch_lines(start, size)
     prefetch(start + size - 1)
+
+
+cdef inline void prefetch_ends(
+    const char* start, int head, Py_ssize_t gap, int tail
+) noexcept nogil:
+    """`head` bytes, and `tail` bytes that start `gap` further on, among them or just after."""
+    prefetch_lines(start, head)
+    if head > 32:
+        prefetch_lines(start + gap, tail)
+    prefetch(start + gap + tail - 1)
 
 
 cdef inline void pack_flags(c.uint8_t* out, const void* flags, int size, int n) noexcept nogil:

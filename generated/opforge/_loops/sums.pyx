@@ -15,65 +15,94 @@ cdef inline void add_row__bool(
     or_lanes(sums, row, lanes)
 
 
-cdef inline void strip__bool(
-    const Segments* job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t column, char* out, int lanes
+cdef inline void store_sums__bool(
+    const Segments* job, char* out, Py_ssize_t column, bool_t* sums, Py_ssize_t terms, int lanes
 ) noexcept nogil:
-    """Sums some columns of one segment, in registers."""
+    copy_lanes(<bool_t*>out + column, sums, lanes)
+
+
+cdef inline void strip__bool(
+    const Segments* job, Py_ssize_t first, Py_ssize_t last, char* out, Py_ssize_t column,
+    Py_ssize_t width, int head, int tail,
+) noexcept nogil:
+    """Sums `width` columns of one segment in registers: the first `head`, and the last `tail`."""
     cdef bool_t sums[256]
     cdef const char* source = job.source + column * 1
-    cdef Py_ssize_t entry
-    zero_lanes(sums, lanes)
+    cdef const char* row
+    cdef Py_ssize_t entry, gap = (width - tail) * 1
+    zero_lanes(sums, head)
+    zero_lanes(sums + head, tail)
     for entry in range(first, last):
         if job.ahead:
-            prefetch_bytes(source + job.rows[entry + job.ahead] * job.stride, lanes * 1)
-        add_row__bool(
-            sums, source + job.rows[entry] * job.stride, lanes
-        )
-    copy_lanes(<bool_t*>out + column, sums, lanes)
+            row = source + job.rows[entry + job.ahead] * job.stride
+            prefetch_ends(row, head * 1, gap, tail * 1)
+        row = source + job.rows[entry] * job.stride
+        add_row__bool(sums, row, head)
+        add_row__bool(sums + head, row + gap, tail)
+    store_sums__bool(job, out, column, sums, last - first, head)
+    store_sums__bool(job, out, column + width - tail, sums + head, last - first, tail)
+
+
+cdef inline void strips__bool(
+    const Segments* job, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t column, Py_ssize_t count,
+    Py_ssize_t width, int head, int tail,
+) noexcept nogil:
+    """Sums `count` neighbouring strips of each of some segments."""
+    cdef Py_ssize_t segment, k, first, last = job.ends[start - 1] if start else job.first
+    cdef char* out
+    for segment in range(start, stop):
+        first, last = last, job.ends[segment]
+        out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
+        for k in range(count):
+            strip__bool(job, first, last, out, column + k * width, width, head, tail)
 
 
 cdef void segments__bool(const Segments* shared) noexcept nogil:
     cdef Segments job = shared[0]
-    cdef Py_ssize_t segment, column, first, last = job.first
-    cdef Py_ssize_t whole = job.lanes - job.lanes % 256
-    cdef char* out
-    for segment in range(job.count):
-        first, last = last, job.ends[segment]
-        out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
-        column = 0
-        while column < whole:
-            strip__bool(&job, first, last, column, out, 256)
-            column += 256
-        # A strip may reach back over columns that are done, which saves a narrower one.
-        # Less than a vector is no quicker than a whole one.
-        while column < job.lanes:
-            if job.lanes >= 192 and job.lanes - column > 128:
-                strip__bool(&job, first, last, min(column, job.lanes - 192), out, 192)
-                column += 192
-            elif job.lanes >= 128 and job.lanes - column > 64:
-                strip__bool(&job, first, last, min(column, job.lanes - 128), out, 128)
-                column += 128
-            elif job.lanes >= 64 and job.lanes - column > 32:
-                strip__bool(&job, first, last, min(column, job.lanes - 64), out, 64)
-                column += 64
-            elif job.lanes >= 32:
-                strip__bool(&job, first, last, min(column, job.lanes - 32), out, 32)
-                column += 32
-            elif job.lanes >= 16:
-                strip__bool(&job, first, last, min(column, job.lanes - 16), out, 16)
-                column += 16
-            elif job.lanes >= 8:
-                strip__bool(&job, first, last, min(column, job.lanes - 8), out, 8)
-                column += 8
-            elif job.lanes >= 4:
-                strip__bool(&job, first, last, min(column, job.lanes - 4), out, 4)
-                column += 4
-            elif job.lanes >= 2:
-                strip__bool(&job, first, last, min(column, job.lanes - 2), out, 2)
-                column += 2
-            else:
-                strip__bool(&job, first, last, column, out, 1)
-                column += 1
+    cdef Py_ssize_t start, stop = 0, step = job.count, lanes = job.lanes
+    cdef Py_ssize_t whole = lanes // 256, rest = lanes % 256
+    if rest and whole:
+        # The last strip finds the rows of a few entries still in the cache.
+        step = 1 + 16 * job.count // (job.ends[job.count - 1] - job.first + 1)
+    if rest:
+        # It may reach back over columns that are done. Less than a vector is no quicker.
+        rest = max(rest, min(lanes, 32))
+    while stop < job.count:
+        start, stop = stop, min(stop + step, job.count)
+        if whole:
+            strips__bool(&job, start, stop, 0, whole, 256, 256, 0)
+        if not rest:
+            continue
+        if rest <= 1 <= lanes:
+            strips__bool(&job, start, stop, lanes - 1, 1, 1, 1, 0)
+        elif rest <= 2 <= lanes:
+            strips__bool(&job, start, stop, lanes - 2, 1, 2, 2, 0)
+        elif rest <= 3:
+            strips__bool(&job, start, stop, lanes - rest, 1, rest, 2, 1)
+        elif rest <= 4 <= lanes:
+            strips__bool(&job, start, stop, lanes - 4, 1, 4, 4, 0)
+        elif rest <= 8 <= lanes:
+            strips__bool(&job, start, stop, lanes - 8, 1, 8, 8, 0)
+        elif rest <= 8:
+            strips__bool(&job, start, stop, lanes - rest, 1, rest, 4, 4)
+        elif rest <= 16 <= lanes:
+            strips__bool(&job, start, stop, lanes - 16, 1, 16, 16, 0)
+        elif rest <= 16:
+            strips__bool(&job, start, stop, lanes - rest, 1, rest, 8, 8)
+        elif rest <= 32 <= lanes:
+            strips__bool(&job, start, stop, lanes - 32, 1, 32, 32, 0)
+        elif rest <= 32:
+            strips__bool(&job, start, stop, lanes - rest, 1, rest, 16, 16)
+        elif rest <= 64 <= lanes:
+            strips__bool(&job, start, stop, lanes - 64, 1, 64, 64, 0)
+        elif rest <= 64:
+            strips__bool(&job, start, stop, lanes - rest, 1, rest, 32, 32)
+        elif rest <= 128:
+            strips__bool(&job, start, stop, lanes - rest, 1, rest, 64, 64)
+        elif rest <= 192:
+            strips__bool(&job, start, stop, lanes - rest, 1, rest, 128, 64)
+        else:
+            strips__bool(&job, start, stop, lanes - rest, 1, rest, 128, 128)
 
 
 cdef inline Py_ssize_t add_rows__bool(
@@ -212,65 +241,94 @@ cdef inline void add_row__uint8(
     add_lanes(sums, row, lanes)
 
 
-cdef inline void strip__uint8(
-    const Segments* job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t column, char* out, int lanes
+cdef inline void store_sums__uint8(
+    const Segments* job, char* out, Py_ssize_t column, uint8_t* sums, Py_ssize_t terms, int lanes
 ) noexcept nogil:
-    """Sums some columns of one segment, in registers."""
+    copy_lanes(<uint8_t*>out + column, sums, lanes)
+
+
+cdef inline void strip__uint8(
+    const Segments* job, Py_ssize_t first, Py_ssize_t last, char* out, Py_ssize_t column,
+    Py_ssize_t width, int head, int tail,
+) noexcept nogil:
+    """Sums `width` columns of one segment in registers: the first `head`, and the last `tail`."""
     cdef uint8_t sums[256]
     cdef const char* source = job.source + column * 1
-    cdef Py_ssize_t entry
-    zero_lanes(sums, lanes)
+    cdef const char* row
+    cdef Py_ssize_t entry, gap = (width - tail) * 1
+    zero_lanes(sums, head)
+    zero_lanes(sums + head, tail)
     for entry in range(first, last):
         if job.ahead:
-            prefetch_bytes(source + job.rows[entry + job.ahead] * job.stride, lanes * 1)
-        add_row__uint8(
-            sums, source + job.rows[entry] * job.stride, lanes
-        )
-    copy_lanes(<uint8_t*>out + column, sums, lanes)
+            row = source + job.rows[entry + job.ahead] * job.stride
+            prefetch_ends(row, head * 1, gap, tail * 1)
+        row = source + job.rows[entry] * job.stride
+        add_row__uint8(sums, row, head)
+        add_row__uint8(sums + head, row + gap, tail)
+    store_sums__uint8(job, out, column, sums, last - first, head)
+    store_sums__uint8(job, out, column + width - tail, sums + head, last - first, tail)
+
+
+cdef inline void strips__uint8(
+    const Segments* job, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t column, Py_ssize_t count,
+    Py_ssize_t width, int head, int tail,
+) noexcept nogil:
+    """Sums `count` neighbouring strips of each of some segments."""
+    cdef Py_ssize_t segment, k, first, last = job.ends[start - 1] if start else job.first
+    cdef char* out
+    for segment in range(start, stop):
+        first, last = last, job.ends[segment]
+        out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
+        for k in range(count):
+            strip__uint8(job, first, last, out, column + k * width, width, head, tail)
 
 
 cdef void segments__uint8(const Segments* shared) noexcept nogil:
     cdef Segments job = shared[0]
-    cdef Py_ssize_t segment, column, first, last = job.first
-    cdef Py_ssize_t whole = job.lanes - job.lanes % 256
-    cdef char* out
-    for segment in range(job.count):
-        first, last = last, job.ends[segment]
-        out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
-        column = 0
-        while column < whole:
-            strip__uint8(&job, first, last, column, out, 256)
-            column += 256
-        # A strip may reach back over columns that are done, which saves a narrower one.
-        # Less than a vector is no quicker than a whole one.
-        while column < job.lanes:
-            if job.lanes >= 192 and job.lanes - column > 128:
-                strip__uint8(&job, first, last, min(column, job.lanes - 192), out, 192)
-                column += 192
-            elif job.lanes >= 128 and job.lanes - column > 64:
-                strip__uint8(&job, first, last, min(column, job.lanes - 128), out, 128)
-                column += 128
-            elif job.lanes >= 64 and job.lanes - column > 32:
-                strip__uint8(&job, first, last, min(column, job.lanes - 64), out, 64)
-                column += 64
-            elif job.lanes >= 32:
-                strip__uint8(&job, first, last, min(column, job.lanes - 32), out, 32)
-                column += 32
-            elif job.lanes >= 16:
-                strip__uint8(&job, first, last, min(column, job.lanes - 16), out, 16)
-                column += 16
-            elif job.lanes >= 8:
-                strip__uint8(&job, first, last, min(column, job.lanes - 8), out, 8)
-                column += 8
-            elif job.lanes >= 4:
-                strip__uint8(&job, first, last, min(column, job.lanes - 4), out, 4)
-                column += 4
-            elif job.lanes >= 2:
-                strip__uint8(&job, first, last, min(column, job.lanes - 2), out, 2)
-                column += 2
-            else:
-                strip__uint8(&job, first, last, column, out, 1)
-                column += 1
+    cdef Py_ssize_t start, stop = 0, step = job.count, lanes = job.lanes
+    cdef Py_ssize_t whole = lanes // 256, rest = lanes % 256
+    if rest and whole:
+        # The last strip finds the rows of a few entries still in the cache.
+        step = 1 + 16 * job.count // (job.ends[job.count - 1] - job.first + 1)
+    if rest:
+        # It may reach back over columns that are done. Less than a vector is no quicker.
+        rest = max(rest, min(lanes, 32))
+    while stop < job.count:
+        start, stop = stop, min(stop + step, job.count)
+        if whole:
+            strips__uint8(&job, start, stop, 0, whole, 256, 256, 0)
+        if not rest:
+            continue
+        if rest <= 1 <= lanes:
+            strips__uint8(&job, start, stop, lanes - 1, 1, 1, 1, 0)
+        elif rest <= 2 <= lanes:
+            strips__uint8(&job, start, stop, lanes - 2, 1, 2, 2, 0)
+        elif rest <= 3:
+            strips__uint8(&job, start, stop, lanes - rest, 1, rest, 2, 1)
+        elif rest <= 4 <= lanes:
+            strips__uint8(&job, start, stop, lanes - 4, 1, 4, 4, 0)
+        elif rest <= 8 <= lanes:
+            strips__uint8(&job, start, stop, lanes - 8, 1, 8, 8, 0)
+        elif rest <= 8:
+            strips__uint8(&job, start, stop, lanes - rest, 1, rest, 4, 4)
+        elif rest <= 16 <= lanes:
+            strips__uint8(&job, start, stop, lanes - 16, 1, 16, 16, 0)
+        elif rest <= 16:
+            strips__uint8(&job, start, stop, lanes - rest, 1, rest, 8, 8)
+        elif rest <= 32 <= lanes:
+            strips__uint8(&job, start, stop, lanes - 32, 1, 32, 32, 0)
+        elif rest <= 32:
+            strips__uint8(&job, start, stop, lanes - rest, 1, rest, 16, 16)
+        elif rest <= 64 <= lanes:
+            strips__uint8(&job, start, stop, lanes - 64, 1, 64, 64, 0)
+        elif rest <= 64:
+            strips__uint8(&job, start, stop, lanes - rest, 1, rest, 32, 32)
+        elif rest <= 128:
+            strips__uint8(&job, start, stop, lanes - rest, 1, rest, 64, 64)
+        elif rest <= 192:
+            strips__uint8(&job, start, stop, lanes - rest, 1, rest, 128, 64)
+        else:
+            strips__uint8(&job, start, stop, lanes - rest, 1, rest, 128, 128)
 
 
 cdef inline Py_ssize_t add_rows__uint8(
@@ -409,62 +467,90 @@ cdef inline void add_row__uint16(
     add_lanes(sums, row, lanes)
 
 
-cdef inline void strip__uint16(
-    const Segments* job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t column, char* out, int lanes
+cdef inline void store_sums__uint16(
+    const Segments* job, char* out, Py_ssize_t column, uint16_t* sums, Py_ssize_t terms, int lanes
 ) noexcept nogil:
-    """Sums some columns of one segment, in registers."""
+    copy_lanes(<uint16_t*>out + column, sums, lanes)
+
+
+cdef inline void strip__uint16(
+    const Segments* job, Py_ssize_t first, Py_ssize_t last, char* out, Py_ssize_t column,
+    Py_ssize_t width, int head, int tail,
+) noexcept nogil:
+    """Sums `width` columns of one segment in registers: the first `head`, and the last `tail`."""
     cdef uint16_t sums[128]
     cdef const char* source = job.source + column * 2
-    cdef Py_ssize_t entry
-    zero_lanes(sums, lanes)
+    cdef const char* row
+    cdef Py_ssize_t entry, gap = (width - tail) * 2
+    zero_lanes(sums, head)
+    zero_lanes(sums + head, tail)
     for entry in range(first, last):
         if job.ahead:
-            prefetch_bytes(source + job.rows[entry + job.ahead] * job.stride, lanes * 2)
-        add_row__uint16(
-            sums, source + job.rows[entry] * job.stride, lanes
-        )
-    copy_lanes(<uint16_t*>out + column, sums, lanes)
+            row = source + job.rows[entry + job.ahead] * job.stride
+            prefetch_ends(row, head * 2, gap, tail * 2)
+        row = source + job.rows[entry] * job.stride
+        add_row__uint16(sums, row, head)
+        add_row__uint16(sums + head, row + gap, tail)
+    store_sums__uint16(job, out, column, sums, last - first, head)
+    store_sums__uint16(job, out, column + width - tail, sums + head, last - first, tail)
+
+
+cdef inline void strips__uint16(
+    const Segments* job, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t column, Py_ssize_t count,
+    Py_ssize_t width, int head, int tail,
+) noexcept nogil:
+    """Sums `count` neighbouring strips of each of some segments."""
+    cdef Py_ssize_t segment, k, first, last = job.ends[start - 1] if start else job.first
+    cdef char* out
+    for segment in range(start, stop):
+        first, last = last, job.ends[segment]
+        out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
+        for k in range(count):
+            strip__uint16(job, first, last, out, column + k * width, width, head, tail)
 
 
 cdef void segments__uint16(const Segments* shared) noexcept nogil:
     cdef Segments job = shared[0]
-    cdef Py_ssize_t segment, column, first, last = job.first
-    cdef Py_ssize_t whole = job.lanes - job.lanes % 128
-    cdef char* out
-    for segment in range(job.count):
-        first, last = last, job.ends[segment]
-        out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
-        column = 0
-        while column < whole:
-            strip__uint16(&job, first, last, column, out, 128)
-            column += 128
-        # A strip may reach back over columns that are done, which saves a narrower one.
-        # Less than a vector is no quicker than a whole one.
-        while column < job.lanes:
-            if job.lanes >= 96 and job.lanes - column > 64:
-                strip__uint16(&job, first, last, min(column, job.lanes - 96), out, 96)
-                column += 96
-            elif job.lanes >= 64 and job.lanes - column > 32:
-                strip__uint16(&job, first, last, min(column, job.lanes - 64), out, 64)
-                column += 64
-            elif job.lanes >= 32 and job.lanes - column > 16:
-                strip__uint16(&job, first, last, min(column, job.lanes - 32), out, 32)
-                column += 32
-            elif job.lanes >= 16:
-                strip__uint16(&job, first, last, min(column, job.lanes - 16), out, 16)
-                column += 16
-            elif job.lanes >= 8:
-                strip__uint16(&job, first, last, min(column, job.lanes - 8), out, 8)
-                column += 8
-            elif job.lanes >= 4:
-                strip__uint16(&job, first, last, min(column, job.lanes - 4), out, 4)
-                column += 4
-            elif job.lanes >= 2:
-                strip__uint16(&job, first, last, min(column, job.lanes - 2), out, 2)
-                column += 2
-            else:
-                strip__uint16(&job, first, last, column, out, 1)
-                column += 1
+    cdef Py_ssize_t start, stop = 0, step = job.count, lanes = job.lanes
+    cdef Py_ssize_t whole = lanes // 128, rest = lanes % 128
+    if rest and whole:
+        # The last strip finds the rows of a few entries still in the cache.
+        step = 1 + 16 * job.count // (job.ends[job.count - 1] - job.first + 1)
+    if rest:
+        # It may reach back over columns that are done. Less than a vector is no quicker.
+        rest = max(rest, min(lanes, 16))
+    while stop < job.count:
+        start, stop = stop, min(stop + step, job.count)
+        if whole:
+            strips__uint16(&job, start, stop, 0, whole, 128, 128, 0)
+        if not rest:
+            continue
+        if rest <= 1 <= lanes:
+            strips__uint16(&job, start, stop, lanes - 1, 1, 1, 1, 0)
+        elif rest <= 2 <= lanes:
+            strips__uint16(&job, start, stop, lanes - 2, 1, 2, 2, 0)
+        elif rest <= 3:
+            strips__uint16(&job, start, stop, lanes - rest, 1, rest, 2, 1)
+        elif rest <= 4 <= lanes:
+            strips__uint16(&job, start, stop, lanes - 4, 1, 4, 4, 0)
+        elif rest <= 8 <= lanes:
+            strips__uint16(&job, start, stop, lanes - 8, 1, 8, 8, 0)
+        elif rest <= 8:
+            strips__uint16(&job, start, stop, lanes - rest, 1, rest, 4, 4)
+        elif rest <= 16 <= lanes:
+            strips__uint16(&job, start, stop, lanes - 16, 1, 16, 16, 0)
+        elif rest <= 16:
+            strips__uint16(&job, start, stop, lanes - rest, 1, rest, 8, 8)
+        elif rest <= 32 <= lanes:
+            strips__uint16(&job, start, stop, lanes - 32, 1, 32, 32, 0)
+        elif rest <= 32:
+            strips__uint16(&job, start, stop, lanes - rest, 1, rest, 16, 16)
+        elif rest <= 64:
+            strips__uint16(&job, start, stop, lanes - rest, 1, rest, 32, 32)
+        elif rest <= 96:
+            strips__uint16(&job, start, stop, lanes - rest, 1, rest, 64, 32)
+        else:
+            strips__uint16(&job, start, stop, lanes - rest, 1, rest, 64, 64)
 
 
 cdef inline Py_ssize_t add_rows__uint16(
@@ -600,59 +686,86 @@ cdef inline void add_row__uint32(
     add_lanes(sums, row, lanes)
 
 
-cdef inline void strip__uint32(
-    const Segments* job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t column, char* out, int lanes
+cdef inline void store_sums__uint32(
+    const Segments* job, char* out, Py_ssize_t column, uint32_t* sums, Py_ssize_t terms, int lanes
 ) noexcept nogil:
-    """Sums some columns of one segment, in registers."""
+    copy_lanes(<uint32_t*>out + column, sums, lanes)
+
+
+cdef inline void strip__uint32(
+    const Segments* job, Py_ssize_t first, Py_ssize_t last, char* out, Py_ssize_t column,
+    Py_ssize_t width, int head, int tail,
+) noexcept nogil:
+    """Sums `width` columns of one segment in registers: the first `head`, and the last `tail`."""
     cdef uint32_t sums[64]
     cdef const char* source = job.source + column * 4
-    cdef Py_ssize_t entry
-    zero_lanes(sums, lanes)
+    cdef const char* row
+    cdef Py_ssize_t entry, gap = (width - tail) * 4
+    zero_lanes(sums, head)
+    zero_lanes(sums + head, tail)
     for entry in range(first, last):
         if job.ahead:
-            prefetch_bytes(source + job.rows[entry + job.ahead] * job.stride, lanes * 4)
-        add_row__uint32(
-            sums, source + job.rows[entry] * job.stride, lanes
-        )
-    copy_lanes(<uint32_t*>out + column, sums, lanes)
+            row = source + job.rows[entry + job.ahead] * job.stride
+            prefetch_ends(row, head * 4, gap, tail * 4)
+        row = source + job.rows[entry] * job.stride
+        add_row__uint32(sums, row, head)
+        add_row__uint32(sums + head, row + gap, tail)
+    store_sums__uint32(job, out, column, sums, last - first, head)
+    store_sums__uint32(job, out, column + width - tail, sums + head, last - first, tail)
+
+
+cdef inline void strips__uint32(
+    const Segments* job, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t column, Py_ssize_t count,
+    Py_ssize_t width, int head, int tail,
+) noexcept nogil:
+    """Sums `count` neighbouring strips of each of some segments."""
+    cdef Py_ssize_t segment, k, first, last = job.ends[start - 1] if start else job.first
+    cdef char* out
+    for segment in range(start, stop):
+        first, last = last, job.ends[segment]
+        out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
+        for k in range(count):
+            strip__uint32(job, first, last, out, column + k * width, width, head, tail)
 
 
 cdef void segments__uint32(const Segments* shared) noexcept nogil:
     cdef Segments job = shared[0]
-    cdef Py_ssize_t segment, column, first, last = job.first
-    cdef Py_ssize_t whole = job.lanes - job.lanes % 64
-    cdef char* out
-    for segment in range(job.count):
-        first, last = last, job.ends[segment]
-        out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
-        column = 0
-        while column < whole:
-            strip__uint32(&job, first, last, column, out, 64)
-            column += 64
-        # A strip may reach back over columns that are done, which saves a narrower one.
-        # Less than a vector is no quicker than a whole one.
-        while column < job.lanes:
-            if job.lanes >= 48 and job.lanes - column > 32:
-                strip__uint32(&job, first, last, min(column, job.lanes - 48), out, 48)
-                column += 48
-            elif job.lanes >= 32 and job.lanes - column > 16:
-                strip__uint32(&job, first, last, min(column, job.lanes - 32), out, 32)
-                column += 32
-            elif job.lanes >= 16 and job.lanes - column > 8:
-                strip__uint32(&job, first, last, min(column, job.lanes - 16), out, 16)
-                column += 16
-            elif job.lanes >= 8:
-                strip__uint32(&job, first, last, min(column, job.lanes - 8), out, 8)
-                column += 8
-            elif job.lanes >= 4:
-                strip__uint32(&job, first, last, min(column, job.lanes - 4), out, 4)
-                column += 4
-            elif job.lanes >= 2:
-                strip__uint32(&job, first, last, min(column, job.lanes - 2), out, 2)
-                column += 2
-            else:
-                strip__uint32(&job, first, last, column, out, 1)
-                column += 1
+    cdef Py_ssize_t start, stop = 0, step = job.count, lanes = job.lanes
+    cdef Py_ssize_t whole = lanes // 64, rest = lanes % 64
+    if rest and whole:
+        # The last strip finds the rows of a few entries still in the cache.
+        step = 1 + 16 * job.count // (job.ends[job.count - 1] - job.first + 1)
+    if rest:
+        # It may reach back over columns that are done. Less than a vector is no quicker.
+        rest = max(rest, min(lanes, 8))
+    while stop < job.count:
+        start, stop = stop, min(stop + step, job.count)
+        if whole:
+            strips__uint32(&job, start, stop, 0, whole, 64, 64, 0)
+        if not rest:
+            continue
+        if rest <= 1 <= lanes:
+            strips__uint32(&job, start, stop, lanes - 1, 1, 1, 1, 0)
+        elif rest <= 2 <= lanes:
+            strips__uint32(&job, start, stop, lanes - 2, 1, 2, 2, 0)
+        elif rest <= 3:
+            strips__uint32(&job, start, stop, lanes - rest, 1, rest, 2, 1)
+        elif rest <= 4 <= lanes:
+            strips__uint32(&job, start, stop, lanes - 4, 1, 4, 4, 0)
+        elif rest <= 8 <= lanes:
+            strips__uint32(&job, start, stop, lanes - 8, 1, 8, 8, 0)
+        elif rest <= 8:
+            strips__uint32(&job, start, stop, lanes - rest, 1, rest, 4, 4)
+        elif rest <= 16 <= lanes:
+            strips__uint32(&job, start, stop, lanes - 16, 1, 16, 16, 0)
+        elif rest <= 16:
+            strips__uint32(&job, start, stop, lanes - rest, 1, rest, 8, 8)
+        elif rest <= 32:
+            strips__uint32(&job, start, stop, lanes - rest, 1, rest, 16, 16)
+        elif rest <= 48:
+            strips__uint32(&job, start, stop, lanes - rest, 1, rest, 32, 16)
+        else:
+            strips__uint32(&job, start, stop, lanes - rest, 1, rest, 32, 32)
 
 
 cdef inline Py_ssize_t add_rows__uint32(
@@ -785,56 +898,82 @@ cdef inline void add_row__uint64(
     add_lanes(sums, row, lanes)
 
 
-cdef inline void strip__uint64(
-    const Segments* job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t column, char* out, int lanes
+cdef inline void store_sums__uint64(
+    const Segments* job, char* out, Py_ssize_t column, uint64_t* sums, Py_ssize_t terms, int lanes
 ) noexcept nogil:
-    """Sums some columns of one segment, in registers."""
+    copy_lanes(<uint64_t*>out + column, sums, lanes)
+
+
+cdef inline void strip__uint64(
+    const Segments* job, Py_ssize_t first, Py_ssize_t last, char* out, Py_ssize_t column,
+    Py_ssize_t width, int head, int tail,
+) noexcept nogil:
+    """Sums `width` columns of one segment in registers: the first `head`, and the last `tail`."""
     cdef uint64_t sums[32]
     cdef const char* source = job.source + column * 8
-    cdef Py_ssize_t entry
-    zero_lanes(sums, lanes)
+    cdef const char* row
+    cdef Py_ssize_t entry, gap = (width - tail) * 8
+    zero_lanes(sums, head)
+    zero_lanes(sums + head, tail)
     for entry in range(first, last):
         if job.ahead:
-            prefetch_bytes(source + job.rows[entry + job.ahead] * job.stride, lanes * 8)
-        add_row__uint64(
-            sums, source + job.rows[entry] * job.stride, lanes
-        )
-    copy_lanes(<uint64_t*>out + column, sums, lanes)
+            row = source + job.rows[entry + job.ahead] * job.stride
+            prefetch_ends(row, head * 8, gap, tail * 8)
+        row = source + job.rows[entry] * job.stride
+        add_row__uint64(sums, row, head)
+        add_row__uint64(sums + head, row + gap, tail)
+    store_sums__uint64(job, out, column, sums, last - first, head)
+    store_sums__uint64(job, out, column + width - tail, sums + head, last - first, tail)
+
+
+cdef inline void strips__uint64(
+    const Segments* job, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t column, Py_ssize_t count,
+    Py_ssize_t width, int head, int tail,
+) noexcept nogil:
+    """Sums `count` neighbouring strips of each of some segments."""
+    cdef Py_ssize_t segment, k, first, last = job.ends[start - 1] if start else job.first
+    cdef char* out
+    for segment in range(start, stop):
+        first, last = last, job.ends[segment]
+        out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
+        for k in range(count):
+            strip__uint64(job, first, last, out, column + k * width, width, head, tail)
 
 
 cdef void segments__uint64(const Segments* shared) noexcept nogil:
     cdef Segments job = shared[0]
-    cdef Py_ssize_t segment, column, first, last = job.first
-    cdef Py_ssize_t whole = job.lanes - job.lanes % 32
-    cdef char* out
-    for segment in range(job.count):
-        first, last = last, job.ends[segment]
-        out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
-        column = 0
-        while column < whole:
-            strip__uint64(&job, first, last, column, out, 32)
-            column += 32
-        # A strip may reach back over columns that are done, which saves a narrower one.
-        # Less than a vector is no quicker than a whole one.
-        while column < job.lanes:
-            if job.lanes >= 24 and job.lanes - column > 16:
-                strip__uint64(&job, first, last, min(column, job.lanes - 24), out, 24)
-                column += 24
-            elif job.lanes >= 16 and job.lanes - column > 8:
-                strip__uint64(&job, first, last, min(column, job.lanes - 16), out, 16)
-                column += 16
-            elif job.lanes >= 8 and job.lanes - column > 4:
-                strip__uint64(&job, first, last, min(column, job.lanes - 8), out, 8)
-                column += 8
-            elif job.lanes >= 4:
-                strip__uint64(&job, first, last, min(column, job.lanes - 4), out, 4)
-                column += 4
-            elif job.lanes >= 2:
-                strip__uint64(&job, first, last, min(column, job.lanes - 2), out, 2)
-                column += 2
-            else:
-                strip__uint64(&job, first, last, column, out, 1)
-                column += 1
+    cdef Py_ssize_t start, stop = 0, step = job.count, lanes = job.lanes
+    cdef Py_ssize_t whole = lanes // 32, rest = lanes % 32
+    if rest and whole:
+        # The last strip finds the rows of a few entries still in the cache.
+        step = 1 + 16 * job.count // (job.ends[job.count - 1] - job.first + 1)
+    if rest:
+        # It may reach back over columns that are done. Less than a vector is no quicker.
+        rest = max(rest, min(lanes, 4))
+    while stop < job.count:
+        start, stop = stop, min(stop + step, job.count)
+        if whole:
+            strips__uint64(&job, start, stop, 0, whole, 32, 32, 0)
+        if not rest:
+            continue
+        if rest <= 1 <= lanes:
+            strips__uint64(&job, start, stop, lanes - 1, 1, 1, 1, 0)
+        elif rest <= 2 <= lanes:
+            strips__uint64(&job, start, stop, lanes - 2, 1, 2, 2, 0)
+        elif rest <= 3:
+            strips__uint64(&job, start, stop, lanes - rest, 1, rest, 2, 1)
+        elif rest <= 4 <= lanes:
+            strips__uint64(&job, start, stop, lanes - 4, 1, 4, 4, 0)
+        elif rest <= 8 <= lanes:
+            strips__uint64(&job, start, stop, lanes - 8, 1, 8, 8, 0)
+        elif rest <= 8:
+            strips__uint64(&job, start, stop, lanes - rest, 1, rest, 4, 4)
+        elif rest <= 16:
+            strips__uint64(&job, start, stop, lanes - rest, 1, rest, 8, 8)
+        elif rest <= 24:
+            strips__uint64(&job, start, stop, lanes - rest, 1, rest, 16, 8)
+        else:
+            strips__uint64(&job, start, stop, lanes - rest, 1, rest, 16, 16)
 
 
 cdef inline Py_ssize_t add_rows__uint64(
@@ -978,30 +1117,11 @@ cdef inline float32_t weight__float16(const Segments* job, Py_ssize_t entry) noe
     return weight
 
 
-cdef inline void strip__float16(
-    const Segments* job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t column, char* out, int lanes
+cdef inline void store_sums__float16(
+    const Segments* job, char* out, Py_ssize_t column, float32_t* sums, Py_ssize_t terms, int lanes
 ) noexcept nogil:
-    """Sums some columns of one segment, in registers."""
-    cdef float32_t sums[64]
-    cdef const char* source = job.source + column * 2
-    cdef Py_ssize_t entry
-    zero_lanes(sums, lanes)
-    if job.weights or job.stored_weights:
-        for entry in range(first, last):
-            if job.ahead:
-                prefetch_bytes(source + job.rows[entry + job.ahead] * job.stride, lanes * 2)
-            add_row__float16(
-                sums, source + job.rows[entry] * job.stride, True, weight__float16(job, entry), lanes
-            )
-    else:
-        for entry in range(first, last):
-            if job.ahead:
-                prefetch_bytes(source + job.rows[entry + job.ahead] * job.stride, lanes * 2)
-            add_row__float16(
-                sums, source + job.rows[entry] * job.stride, False, 0, lanes
-            )
-    if job.mean and last > first:
-        divide_lanes(sums, <float32_t>(last - first), lanes)
+    if job.mean and terms:
+        divide_lanes(sums, <float32_t>terms, lanes)
     settle_nans(sums, lanes)
     if not job.unrounded:
         narrow_run_float16(out + column * 2, sums, lanes)
@@ -1009,42 +1129,91 @@ cdef inline void strip__float16(
     copy_lanes(<float32_t*>out + column, sums, lanes)
 
 
-cdef void segments__float16(const Segments* shared) noexcept nogil:
-    cdef Segments job = shared[0]
-    cdef Py_ssize_t segment, column, first, last = job.first
-    cdef Py_ssize_t whole = job.lanes - job.lanes % 64
+cdef inline void strip__float16(
+    const Segments* job, Py_ssize_t first, Py_ssize_t last, char* out, Py_ssize_t column,
+    Py_ssize_t width, int head, int tail,
+) noexcept nogil:
+    """Sums `width` columns of one segment in registers: the first `head`, and the last `tail`."""
+    cdef float32_t sums[64]
+    cdef const char* source = job.source + column * 2
+    cdef const char* row
+    cdef Py_ssize_t entry, gap = (width - tail) * 2
+    cdef float32_t weight
+    zero_lanes(sums, head)
+    zero_lanes(sums + head, tail)
+    if job.weights or job.stored_weights:
+        for entry in range(first, last):
+            if job.ahead:
+                row = source + job.rows[entry + job.ahead] * job.stride
+                prefetch_ends(row, head * 2, gap, tail * 2)
+            row = source + job.rows[entry] * job.stride
+            weight = weight__float16(job, entry)
+            add_row__float16(sums, row, True, weight, head)
+            add_row__float16(sums + head, row + gap, True, weight, tail)
+    else:
+        for entry in range(first, last):
+            if job.ahead:
+                row = source + job.rows[entry + job.ahead] * job.stride
+                prefetch_ends(row, head * 2, gap, tail * 2)
+            row = source + job.rows[entry] * job.stride
+            add_row__float16(sums, row, False, 0, head)
+            add_row__float16(sums + head, row + gap, False, 0, tail)
+    store_sums__float16(job, out, column, sums, last - first, head)
+    store_sums__float16(job, out, column + width - tail, sums + head, last - first, tail)
+
+
+cdef inline void strips__float16(
+    const Segments* job, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t column, Py_ssize_t count,
+    Py_ssize_t width, int head, int tail,
+) noexcept nogil:
+    """Sums `count` neighbouring strips of each of some segments."""
+    cdef Py_ssize_t segment, k, first, last = job.ends[start - 1] if start else job.first
     cdef char* out
-    for segment in range(job.count):
+    for segment in range(start, stop):
         first, last = last, job.ends[segment]
         out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
-        column = 0
-        while column < whole:
-            strip__float16(&job, first, last, column, out, 64)
-            column += 64
-        # A strip may reach back over columns that are done, which saves a narrower one.
-        # Less than a vector is no quicker than a whole one.
-        while column < job.lanes:
-            if job.lanes >= 48 and job.lanes - column > 32:
-                strip__float16(&job, first, last, min(column, job.lanes - 48), out, 48)
-                column += 48
-            elif job.lanes >= 32 and job.lanes - column > 16:
-                strip__float16(&job, first, last, min(column, job.lanes - 32), out, 32)
-                column += 32
-            elif job.lanes >= 16 and job.lanes - column > 8:
-                strip__float16(&job, first, last, min(column, job.lanes - 16), out, 16)
-                column += 16
-            elif job.lanes >= 8:
-                strip__float16(&job, first, last, min(column, job.lanes - 8), out, 8)
-                column += 8
-            elif job.lanes >= 4:
-                strip__float16(&job, first, last, min(column, job.lanes - 4), out, 4)
-                column += 4
-            elif job.lanes >= 2:
-                strip__float16(&job, first, last, min(column, job.lanes - 2), out, 2)
-                column += 2
-            else:
-                strip__float16(&job, first, last, column, out, 1)
-                column += 1
+        for k in range(count):
+            strip__float16(job, first, last, out, column + k * width, width, head, tail)
+
+
+cdef void segments__float16(const Segments* shared) noexcept nogil:
+    cdef Segments job = shared[0]
+    cdef Py_ssize_t start, stop = 0, step = job.count, lanes = job.lanes
+    cdef Py_ssize_t whole = lanes // 64, rest = lanes % 64
+    if rest and whole:
+        # The last strip finds the rows of a few entries still in the cache.
+        step = 1 + 16 * job.count // (job.ends[job.count - 1] - job.first + 1)
+    if rest:
+        # It may reach back over columns that are done. Less than a vector is no quicker.
+        rest = max(rest, min(lanes, 8))
+    while stop < job.count:
+        start, stop = stop, min(stop + step, job.count)
+        if whole:
+            strips__float16(&job, start, stop, 0, whole, 64, 64, 0)
+        if not rest:
+            continue
+        if rest <= 1 <= lanes:
+            strips__float16(&job, start, stop, lanes - 1, 1, 1, 1, 0)
+        elif rest <= 2 <= lanes:
+            strips__float16(&job, start, stop, lanes - 2, 1, 2, 2, 0)
+        elif rest <= 3:
+            strips__float16(&job, start, stop, lanes - rest, 1, rest, 2, 1)
+        elif rest <= 4 <= lanes:
+            strips__float16(&job, start, stop, lanes - 4, 1, 4, 4, 0)
+        elif rest <= 8 <= lanes:
+            strips__float16(&job, start, stop, lanes - 8, 1, 8, 8, 0)
+        elif rest <= 8:
+            strips__float16(&job, start, stop, lanes - rest, 1, rest, 4, 4)
+        elif rest <= 16 <= lanes:
+            strips__float16(&job, start, stop, lanes - 16, 1, 16, 16, 0)
+        elif rest <= 16:
+            strips__float16(&job, start, stop, lanes - rest, 1, rest, 8, 8)
+        elif rest <= 32:
+            strips__float16(&job, start, stop, lanes - rest, 1, rest, 16, 16)
+        elif rest <= 48:
+            strips__float16(&job, start, stop, lanes - rest, 1, rest, 32, 16)
+        else:
+            strips__float16(&job, start, stop, lanes - rest, 1, rest, 32, 32)
 
 
 cdef inline Py_ssize_t add_rows__float16(
@@ -1111,8 +1280,16 @@ cdef inline void scatter_rows__float16__float32(
 ) noexcept nogil:
     cdef Py_ssize_t i, lane
     cdef float32_t value
+    cdef float32_t values[8]
+    cdef float32_t terms[8]
+    cdef Py_ssize_t k
     for i in range(n):
-        for lane in range(lanes):
+        for lane in range(0, lanes - 7, 8):
+            widen_run_float16(values, source + i * stride + lane * 2, 8)
+            for k in range(8):
+                terms[k] = values[k]
+            add_lanes(<float32_t*>table + rows[i] * lanes + lane, terms, 8)
+        for lane in range(lanes & ~7, lanes):
             widen_run_float16(&value, source + i * stride + lane * 2, 1)
             table[rows[i] * lanes + lane] += value
 
@@ -1143,8 +1320,16 @@ cdef inline void scatter_rows__float16__float64(
 ) noexcept nogil:
     cdef Py_ssize_t i, lane
     cdef float32_t value
+    cdef float32_t values[8]
+    cdef float64_t terms[8]
+    cdef Py_ssize_t k
     for i in range(n):
-        for lane in range(lanes):
+        for lane in range(0, lanes - 7, 8):
+            widen_run_float16(values, source + i * stride + lane * 2, 8)
+            for k in range(8):
+                terms[k] = values[k]
+            add_lanes(<float64_t*>table + rows[i] * lanes + lane, terms, 8)
+        for lane in range(lanes & ~7, lanes):
             widen_run_float16(&value, source + i * stride + lane * 2, 1)
             table[rows[i] * lanes + lane] += value
 
@@ -1234,30 +1419,11 @@ cdef inline float32_t weight__bfloat16(const Segments* job, Py_ssize_t entry) no
     return weight
 
 
-cdef inline void strip__bfloat16(
-    const Segments* job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t column, char* out, int lanes
+cdef inline void store_sums__bfloat16(
+    const Segments* job, char* out, Py_ssize_t column, float32_t* sums, Py_ssize_t terms, int lanes
 ) noexcept nogil:
-    """Sums some columns of one segment, in registers."""
-    cdef float32_t sums[64]
-    cdef const char* source = job.source + column * 2
-    cdef Py_ssize_t entry
-    zero_lanes(sums, lanes)
-    if job.weights or job.stored_weights:
-        for entry in range(first, last):
-            if job.ahead:
-                prefetch_bytes(source + job.rows[entry + job.ahead] * job.stride, lanes * 2)
-            add_row__bfloat16(
-                sums, source + job.rows[entry] * job.stride, True, weight__bfloat16(job, entry), lanes
-            )
-    else:
-        for entry in range(first, last):
-            if job.ahead:
-                prefetch_bytes(source + job.rows[entry + job.ahead] * job.stride, lanes * 2)
-            add_row__bfloat16(
-                sums, source + job.rows[entry] * job.stride, False, 0, lanes
-            )
-    if job.mean and last > first:
-        divide_lanes(sums, <float32_t>(last - first), lanes)
+    if job.mean and terms:
+        divide_lanes(sums, <float32_t>terms, lanes)
     settle_nans(sums, lanes)
     if not job.unrounded:
         narrow_run_bfloat16(out + column * 2, sums, lanes)
@@ -1265,42 +1431,91 @@ cdef inline void strip__bfloat16(
     copy_lanes(<float32_t*>out + column, sums, lanes)
 
 
-cdef void segments__bfloat16(const Segments* shared) noexcept nogil:
-    cdef Segments job = shared[0]
-    cdef Py_ssize_t segment, column, first, last = job.first
-    cdef Py_ssize_t whole = job.lanes - job.lanes % 64
+cdef inline void strip__bfloat16(
+    const Segments* job, Py_ssize_t first, Py_ssize_t last, char* out, Py_ssize_t column,
+    Py_ssize_t width, int head, int tail,
+) noexcept nogil:
+    """Sums `width` columns of one segment in registers: the first `head`, and the last `tail`."""
+    cdef float32_t sums[64]
+    cdef const char* source = job.source + column * 2
+    cdef const char* row
+    cdef Py_ssize_t entry, gap = (width - tail) * 2
+    cdef float32_t weight
+    zero_lanes(sums, head)
+    zero_lanes(sums + head, tail)
+    if job.weights or job.stored_weights:
+        for entry in range(first, last):
+            if job.ahead:
+                row = source + job.rows[entry + job.ahead] * job.stride
+                prefetch_ends(row, head * 2, gap, tail * 2)
+            row = source + job.rows[entry] * job.stride
+            weight = weight__bfloat16(job, entry)
+            add_row__bfloat16(sums, row, True, weight, head)
+            add_row__bfloat16(sums + head, row + gap, True, weight, tail)
+    else:
+        for entry in range(first, last):
+            if job.ahead:
+                row = source + job.rows[entry + job.ahead] * job.stride
+                prefetch_ends(row, head * 2, gap, tail * 2)
+            row = source + job.rows[entry] * job.stride
+            add_row__bfloat16(sums, row, False, 0, head)
+            add_row__bfloat16(sums + head, row + gap, False, 0, tail)
+    store_sums__bfloat16(job, out, column, sums, last - first, head)
+    store_sums__bfloat16(job, out, column + width - tail, sums + head, last - first, tail)
+
+
+cdef inline void strips__bfloat16(
+    const Segments* job, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t column, Py_ssize_t count,
+    Py_ssize_t width, int head, int tail,
+) noexcept nogil:
+    """Sums `count` neighbouring strips of each of some segments."""
+    cdef Py_ssize_t segment, k, first, last = job.ends[start - 1] if start else job.first
     cdef char* out
-    for segment in range(job.count):
+    for segment in range(start, stop):
         first, last = last, job.ends[segment]
         out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
-        column = 0
-        while column < whole:
-            strip__bfloat16(&job, first, last, column, out, 64)
-            column += 64
-        # A strip may reach back over columns that are done, which saves a narrower one.
-        # Less than a vector is no quicker than a whole one.
-        while column < job.lanes:
-            if job.lanes >= 48 and job.lanes - column > 32:
-                strip__bfloat16(&job, first, last, min(column, job.lanes - 48), out, 48)
-                column += 48
-            elif job.lanes >= 32 and job.lanes - column > 16:
-                strip__bfloat16(&job, first, last, min(column, job.lanes - 32), out, 32)
-                column += 32
-            elif job.lanes >= 16 and job.lanes - column > 8:
-                strip__bfloat16(&job, first, last, min(column, job.lanes - 16), out, 16)
-                column += 16
-            elif job.lanes >= 8:
-                strip__bfloat16(&job, first, last, min(column, job.lanes - 8), out, 8)
-                column += 8
-            elif job.lanes >= 4:
-                strip__bfloat16(&job, first, last, min(column, job.lanes - 4), out, 4)
-                column += 4
-            elif job.lanes >= 2:
-                strip__bfloat16(&job, first, last, min(column, job.lanes - 2), out, 2)
-                column += 2
-            else:
-                strip__bfloat16(&job, first, last, column, out, 1)
-                column += 1
+        for k in range(count):
+            strip__bfloat16(job, first, last, out, column + k * width, width, head, tail)
+
+
+cdef void segments__bfloat16(const Segments* shared) noexcept nogil:
+    cdef Segments job = shared[0]
+    cdef Py_ssize_t start, stop = 0, step = job.count, lanes = job.lanes
+    cdef Py_ssize_t whole = lanes // 64, rest = lanes % 64
+    if rest and whole:
+        # The last strip finds the rows of a few entries still in the cache.
+        step = 1 + 16 * job.count // (job.ends[job.count - 1] - job.first + 1)
+    if rest:
+        # It may reach back over columns that are done. Less than a vector is no quicker.
+        rest = max(rest, min(lanes, 8))
+    while stop < job.count:
+        start, stop = stop, min(stop + step, job.count)
+        if whole:
+            strips__bfloat16(&job, start, stop, 0, whole, 64, 64, 0)
+        if not rest:
+            continue
+        if rest <= 1 <= lanes:
+            strips__bfloat16(&job, start, stop, lanes - 1, 1, 1, 1, 0)
+        elif rest <= 2 <= lanes:
+            strips__bfloat16(&job, start, stop, lanes - 2, 1, 2, 2, 0)
+        elif rest <= 3:
+            strips__bfloat16(&job, start, stop, lanes - rest, 1, rest, 2, 1)
+        elif rest <= 4 <= lanes:
+            strips__bfloat16(&job, start, stop, lanes - 4, 1, 4, 4, 0)
+        elif rest <= 8 <= lanes:
+            strips__bfloat16(&job, start, stop, lanes - 8, 1, 8, 8, 0)
+        elif rest <= 8:
+            strips__bfloat16(&job, start, stop, lanes - rest, 1, rest, 4, 4)
+        elif rest <= 16 <= lanes:
+            strips__bfloat16(&job, start, stop, lanes - 16, 1, 16, 16, 0)
+        elif rest <= 16:
+            strips__bfloat16(&job, start, stop, lanes - rest, 1, rest, 8, 8)
+        elif rest <= 32:
+            strips__bfloat16(&job, start, stop, lanes - rest, 1, rest, 16, 16)
+        elif rest <= 48:
+            strips__bfloat16(&job, start, stop, lanes - rest, 1, rest, 32, 16)
+        else:
+            strips__bfloat16(&job, start, stop, lanes - rest, 1, rest, 32, 32)
 
 
 cdef inline Py_ssize_t add_rows__bfloat16(
@@ -1367,8 +1582,16 @@ cdef inline void scatter_rows__bfloat16__float32(
 ) noexcept nogil:
     cdef Py_ssize_t i, lane
     cdef float32_t value
+    cdef float32_t values[8]
+    cdef float32_t terms[8]
+    cdef Py_ssize_t k
     for i in range(n):
-        for lane in range(lanes):
+        for lane in range(0, lanes - 7, 8):
+            widen_run_bfloat16(values, source + i * stride + lane * 2, 8)
+            for k in range(8):
+                terms[k] = values[k]
+            add_lanes(<float32_t*>table + rows[i] * lanes + lane, terms, 8)
+        for lane in range(lanes & ~7, lanes):
             widen_run_bfloat16(&value, source + i * stride + lane * 2, 1)
             table[rows[i] * lanes + lane] += value
 
@@ -1399,8 +1622,16 @@ cdef inline void scatter_rows__bfloat16__float64(
 ) noexcept nogil:
     cdef Py_ssize_t i, lane
     cdef float32_t value
+    cdef float32_t values[8]
+    cdef float64_t terms[8]
+    cdef Py_ssize_t k
     for i in range(n):
-        for lane in range(lanes):
+        for lane in range(0, lanes - 7, 8):
+            widen_run_bfloat16(values, source + i * stride + lane * 2, 8)
+            for k in range(8):
+                terms[k] = values[k]
+            add_lanes(<float64_t*>table + rows[i] * lanes + lane, terms, 8)
+        for lane in range(lanes & ~7, lanes):
             widen_run_bfloat16(&value, source + i * stride + lane * 2, 1)
             table[rows[i] * lanes + lane] += value
 
@@ -1487,70 +1718,100 @@ cdef inline float32_t weight__float32(const Segments* job, Py_ssize_t entry) noe
     return weight
 
 
-cdef inline void strip__float32(
-    const Segments* job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t column, char* out, int lanes
+cdef inline void store_sums__float32(
+    const Segments* job, char* out, Py_ssize_t column, float32_t* sums, Py_ssize_t terms, int lanes
 ) noexcept nogil:
-    """Sums some columns of one segment, in registers."""
-    cdef float32_t sums[64]
-    cdef const char* source = job.source + column * 4
-    cdef Py_ssize_t entry
-    zero_lanes(sums, lanes)
-    if job.weights or job.stored_weights:
-        for entry in range(first, last):
-            if job.ahead:
-                prefetch_bytes(source + job.rows[entry + job.ahead] * job.stride, lanes * 4)
-            add_row__float32(
-                sums, source + job.rows[entry] * job.stride, True, weight__float32(job, entry), lanes
-            )
-    else:
-        for entry in range(first, last):
-            if job.ahead:
-                prefetch_bytes(source + job.rows[entry + job.ahead] * job.stride, lanes * 4)
-            add_row__float32(
-                sums, source + job.rows[entry] * job.stride, False, 0, lanes
-            )
-    if job.mean and last > first:
-        divide_lanes(sums, <float32_t>(last - first), lanes)
+    if job.mean and terms:
+        divide_lanes(sums, <float32_t>terms, lanes)
     settle_nans(sums, lanes)
     copy_lanes(<float32_t*>out + column, sums, lanes)
 
 
-cdef void segments__float32(const Segments* shared) noexcept nogil:
-    cdef Segments job = shared[0]
-    cdef Py_ssize_t segment, column, first, last = job.first
-    cdef Py_ssize_t whole = job.lanes - job.lanes % 64
+cdef inline void strip__float32(
+    const Segments* job, Py_ssize_t first, Py_ssize_t last, char* out, Py_ssize_t column,
+    Py_ssize_t width, int head, int tail,
+) noexcept nogil:
+    """Sums `width` columns of one segment in registers: the first `head`, and the last `tail`."""
+    cdef float32_t sums[64]
+    cdef const char* source = job.source + column * 4
+    cdef const char* row
+    cdef Py_ssize_t entry, gap = (width - tail) * 4
+    cdef float32_t weight
+    zero_lanes(sums, head)
+    zero_lanes(sums + head, tail)
+    if job.weights or job.stored_weights:
+        for entry in range(first, last):
+            if job.ahead:
+                row = source + job.rows[entry + job.ahead] * job.stride
+                prefetch_ends(row, head * 4, gap, tail * 4)
+            row = source + job.rows[entry] * job.stride
+            weight = weight__float32(job, entry)
+            add_row__float32(sums, row, True, weight, head)
+            add_row__float32(sums + head, row + gap, True, weight, tail)
+    else:
+        for entry in range(first, last):
+            if job.ahead:
+                row = source + job.rows[entry + job.ahead] * job.stride
+                prefetch_ends(row, head * 4, gap, tail * 4)
+            row = source + job.rows[entry] * job.stride
+            add_row__float32(sums, row, False, 0, head)
+            add_row__float32(sums + head, row + gap, False, 0, tail)
+    store_sums__float32(job, out, column, sums, last - first, head)
+    store_sums__float32(job, out, column + width - tail, sums + head, last - first, tail)
+
+
+cdef inline void strips__float32(
+    const Segments* job, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t column, Py_ssize_t count,
+    Py_ssize_t width, int head, int tail,
+) noexcept nogil:
+    """Sums `count` neighbouring strips of each of some segments."""
+    cdef Py_ssize_t segment, k, first, last = job.ends[start - 1] if start else job.first
     cdef char* out
-    for segment in range(job.count):
+    for segment in range(start, stop):
         first, last = last, job.ends[segment]
         out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
-        column = 0
-        while column < whole:
-            strip__float32(&job, first, last, column, out, 64)
-            column += 64
-        # A strip may reach back over columns that are done, which saves a narrower one.
-        # Less than a vector is no quicker than a whole one.
-        while column < job.lanes:
-            if job.lanes >= 48 and job.lanes - column > 32:
-                strip__float32(&job, first, last, min(column, job.lanes - 48), out, 48)
-                column += 48
-            elif job.lanes >= 32 and job.lanes - column > 16:
-                strip__float32(&job, first, last, min(column, job.lanes - 32), out, 32)
-                column += 32
-            elif job.lanes >= 16 and job.lanes - column > 8:
-                strip__float32(&job, first, last, min(column, job.lanes - 16), out, 16)
-                column += 16
-            elif job.lanes >= 8:
-                strip__float32(&job, first, last, min(column, job.lanes - 8), out, 8)
-                column += 8
-            elif job.lanes >= 4:
-                strip__float32(&job, first, last, min(column, job.lanes - 4), out, 4)
-                column += 4
-            elif job.lanes >= 2:
-                strip__float32(&job, first, last, min(column, job.lanes - 2), out, 2)
-                column += 2
-            else:
-                strip__float32(&job, first, last, column, out, 1)
-                column += 1
+        for k in range(count):
+            strip__float32(job, first, last, out, column + k * width, width, head, tail)
+
+
+cdef void segments__float32(const Segments* shared) noexcept nogil:
+    cdef Segments job = shared[0]
+    cdef Py_ssize_t start, stop = 0, step = job.count, lanes = job.lanes
+    cdef Py_ssize_t whole = lanes // 64, rest = lanes % 64
+    if rest and whole:
+        # The last strip finds the rows of a few entries still in the cache.
+        step = 1 + 16 * job.count // (job.ends[job.count - 1] - job.first + 1)
+    if rest:
+        # It may reach back over columns that are done. Less than a vector is no quicker.
+        rest = max(rest, min(lanes, 8))
+    while stop < job.count:
+        start, stop = stop, min(stop + step, job.count)
+        if whole:
+            strips__float32(&job, start, stop, 0, whole, 64, 64, 0)
+        if not rest:
+            continue
+        if rest <= 1 <= lanes:
+            strips__float32(&job, start, stop, lanes - 1, 1, 1, 1, 0)
+        elif rest <= 2 <= lanes:
+            strips__float32(&job, start, stop, lanes - 2, 1, 2, 2, 0)
+        elif rest <= 3:
+            strips__float32(&job, start, stop, lanes - rest, 1, rest, 2, 1)
+        elif rest <= 4 <= lanes:
+            strips__float32(&job, start, stop, lanes - 4, 1, 4, 4, 0)
+        elif rest <= 8 <= lanes:
+            strips__float32(&job, start, stop, lanes - 8, 1, 8, 8, 0)
+        elif rest <= 8:
+            strips__float32(&job, start, stop, lanes - rest, 1, rest, 4, 4)
+        elif rest <= 16 <= lanes:
+            strips__float32(&job, start, stop, lanes - 16, 1, 16, 16, 0)
+        elif rest <= 16:
+            strips__float32(&job, start, stop, lanes - rest, 1, rest, 8, 8)
+        elif rest <= 32:
+            strips__float32(&job, start, stop, lanes - rest, 1, rest, 16, 16)
+        elif rest <= 48:
+            strips__float32(&job, start, stop, lanes - rest, 1, rest, 32, 16)
+        else:
+            strips__float32(&job, start, stop, lanes - rest, 1, rest, 32, 32)
 
 
 cdef inline Py_ssize_t add_rows__float32(
@@ -1735,67 +1996,96 @@ cdef inline float64_t weight__float64(const Segments* job, Py_ssize_t entry) noe
     return weight
 
 
-cdef inline void strip__float64(
-    const Segments* job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t column, char* out, int lanes
+cdef inline void store_sums__float64(
+    const Segments* job, char* out, Py_ssize_t column, float64_t* sums, Py_ssize_t terms, int lanes
 ) noexcept nogil:
-    """Sums some columns of one segment, in registers."""
-    cdef float64_t sums[32]
-    cdef const char* source = job.source + column * 8
-    cdef Py_ssize_t entry
-    zero_lanes(sums, lanes)
-    if job.weights or job.stored_weights:
-        for entry in range(first, last):
-            if job.ahead:
-                prefetch_bytes(source + job.rows[entry + job.ahead] * job.stride, lanes * 8)
-            add_row__float64(
-                sums, source + job.rows[entry] * job.stride, True, weight__float64(job, entry), lanes
-            )
-    else:
-        for entry in range(first, last):
-            if job.ahead:
-                prefetch_bytes(source + job.rows[entry + job.ahead] * job.stride, lanes * 8)
-            add_row__float64(
-                sums, source + job.rows[entry] * job.stride, False, 0, lanes
-            )
-    if job.mean and last > first:
-        divide_lanes(sums, <float64_t>(last - first), lanes)
+    if job.mean and terms:
+        divide_lanes(sums, <float64_t>terms, lanes)
     settle_nans(sums, lanes)
     copy_lanes(<float64_t*>out + column, sums, lanes)
 
 
-cdef void segments__float64(const Segments* shared) noexcept nogil:
-    cdef Segments job = shared[0]
-    cdef Py_ssize_t segment, column, first, last = job.first
-    cdef Py_ssize_t whole = job.lanes - job.lanes % 32
+cdef inline void strip__float64(
+    const Segments* job, Py_ssize_t first, Py_ssize_t last, char* out, Py_ssize_t column,
+    Py_ssize_t width, int head, int tail,
+) noexcept nogil:
+    """Sums `width` columns of one segment in registers: the first `head`, and the last `tail`."""
+    cdef float64_t sums[32]
+    cdef const char* source = job.source + column * 8
+    cdef const char* row
+    cdef Py_ssize_t entry, gap = (width - tail) * 8
+    cdef float64_t weight
+    zero_lanes(sums, head)
+    zero_lanes(sums + head, tail)
+    if job.weights or job.stored_weights:
+        for entry in range(first, last):
+            if job.ahead:
+                row = source + job.rows[entry + job.ahead] * job.stride
+                prefetch_ends(row, head * 8, gap, tail * 8)
+            row = source + job.rows[entry] * job.stride
+            weight = weight__float64(job, entry)
+            add_row__float64(sums, row, True, weight, head)
+            add_row__float64(sums + head, row + gap, True, weight, tail)
+    else:
+        for entry in range(first, last):
+            if job.ahead:
+                row = source + job.rows[entry + job.ahead] * job.stride
+                prefetch_ends(row, head * 8, gap, tail * 8)
+            row = source + job.rows[entry] * job.stride
+            add_row__float64(sums, row, False, 0, head)
+            add_row__float64(sums + head, row + gap, False, 0, tail)
+    store_sums__float64(job, out, column, sums, last - first, head)
+    store_sums__float64(job, out, column + width - tail, sums + head, last - first, tail)
+
+
+cdef inline void strips__float64(
+    const Segments* job, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t column, Py_ssize_t count,
+    Py_ssize_t width, int head, int tail,
+) noexcept nogil:
+    """Sums `count` neighbouring strips of each of some segments."""
+    cdef Py_ssize_t segment, k, first, last = job.ends[start - 1] if start else job.first
     cdef char* out
-    for segment in range(job.count):
+    for segment in range(start, stop):
         first, last = last, job.ends[segment]
         out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
-        column = 0
-        while column < whole:
-            strip__float64(&job, first, last, column, out, 32)
-            column += 32
-        # A strip may reach back over columns that are done, which saves a narrower one.
-        # Less than a vector is no quicker than a whole one.
-        while column < job.lanes:
-            if job.lanes >= 24 and job.lanes - column > 16:
-                strip__float64(&job, first, last, min(column, job.lanes - 24), out, 24)
-                column += 24
-            elif job.lanes >= 16 and job.lanes - column > 8:
-                strip__float64(&job, first, last, min(column, job.lanes - 16), out, 16)
-                column += 16
-            elif job.lanes >= 8 and job.lanes - column > 4:
-                strip__float64(&job, first, last, min(column, job.lanes - 8), out, 8)
-                column += 8
-            elif job.lanes >= 4:
-                strip__float64(&job, first, last, min(column, job.lanes - 4), out, 4)
-                column += 4
-            elif job.lanes >= 2:
-                strip__float64(&job, first, last, min(column, job.lanes - 2), out, 2)
-                column += 2
-            else:
-                strip__float64(&job, first, last, column, out, 1)
-                column += 1
+        for k in range(count):
+            strip__float64(job, first, last, out, column + k * width, width, head, tail)
+
+
+cdef void segments__float64(const Segments* shared) noexcept nogil:
+    cdef Segments job = shared[0]
+    cdef Py_ssize_t start, stop = 0, step = job.count, lanes = job.lanes
+    cdef Py_ssize_t whole = lanes // 32, rest = lanes % 32
+    if rest and whole:
+        # The last strip finds the rows of a few entries still in the cache.
+        step = 1 + 16 * job.count // (job.ends[job.count - 1] - job.first + 1)
+    if rest:
+        # It may reach back over columns that are done. Less than a vector is no quicker.
+        rest = max(rest, min(lanes, 4))
+    while stop < job.count:
+        start, stop = stop, min(stop + step, job.count)
+        if whole:
+            strips__float64(&job, start, stop, 0, whole, 32, 32, 0)
+        if not rest:
+            continue
+        if rest <= 1 <= lanes:
+            strips__float64(&job, start, stop, lanes - 1, 1, 1, 1, 0)
+        elif rest <= 2 <= lanes:
+            strips__float64(&job, start, stop, lanes - 2, 1, 2, 2, 0)
+        elif rest <= 3:
+            strips__float64(&job, start, stop, lanes - rest, 1, rest, 2, 1)
+        elif rest <= 4 <= lanes:
+            strips__float64(&job, start, stop, lanes - 4, 1, 4, 4, 0)
+        elif rest <= 8 <= lanes:
+            strips__float64(&job, start, stop, lanes - 8, 1, 8, 8, 0)
+        elif rest <= 8:
+            strips__float64(&job, start, stop, lanes - rest, 1, rest, 4, 4)
+        elif rest <= 16:
+            strips__float64(&job, start, stop, lanes - rest, 1, rest, 8, 8)
+        elif rest <= 24:
+            strips__float64(&job, start, stop, lanes - rest, 1, rest, 16, 8)
+        else:
+            strips__float64(&job, start, stop, lanes - rest, 1, rest, 16, 16)
 
 
 cdef inline Py_ssize_t add_rows__float64(
@@ -1926,7 +2216,7 @@ sums__float64.finish = finish__float64
 sums__float64.narrow = narrow__float64
 
 
-DIGEST = "55e4f57dbda77387"
+DIGEST = "59a633023ec03726"
 LOOPS = {
     "sums__bool": <size_t>&sums__bool,
     "sums__uint8": <size_t>&sums__uint8,

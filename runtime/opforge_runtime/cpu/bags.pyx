@@ -12,7 +12,6 @@ cdef struct Job:
     const Bags* bags
     Groups* groups
     const int64_t* rows
-    bint holes
 
 
 cdef void start_bags(Bags* bags) noexcept:
@@ -43,32 +42,38 @@ cdef inline Py_ssize_t bag_end(const Bags* bags, Py_ssize_t bag) noexcept nogil:
     return bags.ends[bag] if bags.ends else (bag + 1) * bags.length
 
 
+cdef void list_ends(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
+    cdef const Job* job = <const Job*>context
+    cdef Bags bags = job.bags[0]
+    cdef int64_t* ends = job.groups.ends
+    cdef Py_ssize_t bag
+    for bag in range(start, stop):
+        ends[bag] = bag_end(&bags, bag)
+
+
 cdef void close_holes(
     void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch
 ) noexcept nogil:
     cdef const Job* job = <const Job*>context
-    cdef Groups* groups = job.groups
-    cdef Py_ssize_t bag, position = 0, kept = 0
+    cdef Bags bags = job.bags[0]
+    cdef Groups groups = job.groups[0]
+    cdef Py_ssize_t bag, position, first, last = 0, kept = 0
     cdef int64_t row
-    for bag in range(job.bags.count):
-        if not job.holes:
-            kept = position = bag_end(job.bags, bag)
-        while position < bag_end(job.bags, bag):
+    for bag in range(bags.count):
+        first, last = last, bag_end(&bags, bag)
+        for position in range(first, last):
             row = groups.rows[kept] = groups.rows[position]
             if groups.weights:
                 groups.weights[kept] = groups.weights[position]
             kept += row >= 0
-            position += 1
         groups.ends[bag] = kept
-    groups.entries = kept
 
 
 cdef int group_by_bag(
     Groups* groups, Py_ssize_t n, bint holes, const Bags* bags, bint may_overlap
 ) except -1:
-    """Makes each bag a segment. `groups.rows` comes with the rows of `n` positions."""
-    cdef Job job
-    job.groups, job.bags, job.holes = groups, bags, holes
+    """Makes each bag, of at least one, a segment. `groups.rows` has the rows of `n` positions."""
+    cdef Job job = Job(bags, groups, NULL)
     groups.count = bags.count
     groups.ends = <int64_t*>borrow(bags.count, sizeof(int64_t))
     if bags.weights and bags.weights.contiguous and not (
@@ -78,7 +83,12 @@ cdef int group_by_bag(
     elif bags.weights:
         groups.weights = <double*>borrow(n, sizeof(double))
         read_weights(groups.weights, bags.weights)
-    return run(close_holes, &job, 1, 16.0 * (n if holes else bags.count))
+    if holes:
+        run(close_holes, &job, 1, 16.0 * n)
+    else:
+        run(list_ends, &job, bags.count, 8.0 * bags.count)
+    groups.entries = groups.ends[bags.count - 1]
+    return 0
 
 
 cdef void find_bags(
@@ -117,7 +127,7 @@ cdef void count_members(
 
 cdef int find_factors(Bags* bags, const int64_t* rows, Py_ssize_t n) except -1:
     """Prepares a gradient over `n` positions. It needs their `rows` only if there are holes."""
-    cdef Job job = Job(bags, NULL, rows, False)
+    cdef Job job = Job(bags, NULL, rows)
     if bags.weights:
         bags.factors = <double*>borrow(n, sizeof(double))
         read_weights(bags.factors, bags.weights)

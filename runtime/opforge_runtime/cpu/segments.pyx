@@ -220,6 +220,8 @@ cdef void sum_piece(const Strip* strip, Py_ssize_t piece) noexcept nogil:
     while start < last_segment:
         stop, most = start, min(last_segment, start + batch)
         limit = first_entry(groups, start) + SUM_BLOCK
+        if groups.ends[most - 1] <= limit:
+            stop = most
         while stop < most and groups.ends[stop] <= limit:
             if not job.staged_in:
                 limit = groups.ends[stop] + SUM_BLOCK

@@ -123,7 +123,7 @@ cdef void copy_block(
 
 
 cdef void copy_bytes(char* out, const char* source, Py_ssize_t nbytes, bint stream) noexcept nogil:
-    row_loops.copy(out, source, nbytes, stream)
+    row_loops.copy(out, source, nbytes, stream, NULL)
 
 
 cdef void zero_bytes(char* out, Py_ssize_t nbytes, bint stream) noexcept nogil:

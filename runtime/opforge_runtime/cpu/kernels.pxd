@@ -88,8 +88,11 @@ cdef struct RowLoops:
         char* out, const char* table, uint64_t height, const char* index, Py_ssize_t n,
         Py_ssize_t size,
     ) noexcept nogil
-    # With `stream` it writes past the cache, beside other such copies.
-    void (*copy)(char* out, const char* source, Py_ssize_t nbytes, bint stream) noexcept nogil
+    # With `stream` it writes past the cache, beside other such copies. Meanwhile it asks for as many
+    # bytes at `coming`, unless that is NULL.
+    void (*copy)(
+        char* out, const char* source, Py_ssize_t nbytes, bint stream, const char* coming
+    ) noexcept nogil
     # Repeats a pattern of 16 bytes, of which there are five copies at `pattern`.
     void (*fill)(char* out, Py_ssize_t nbytes, const char* pattern, bint stream) noexcept nogil
     # Reverses each run of `unit` bytes.

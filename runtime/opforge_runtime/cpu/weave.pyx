@@ -1,7 +1,8 @@
 """Joins arrays along a new axis, and splits them off again.
 
 The joined array is `outer` rows of one run from each strand. Long runs are copied in the joined
-array's order. Short ones are interleaved, a block of rows and a band of strands at a time.
+array's order. Short ones are interleaved, a block of rows and a band of strands at a time. The
+processor fetches ahead in only a few strands by itself, so in a large call we ask for them.
 """
 
 from libc.string cimport memcpy
@@ -9,16 +10,22 @@ from libc.string cimport memcpy
 from opforge_runtime.core.dtypes cimport cast
 from opforge_runtime.core.pool cimport SCRATCH, run
 from opforge_runtime.core.view cimport dense_strides, divide_up, elements, product, start_view
-from opforge_runtime.cpu.copy cimport copy, copy_bytes, read_flat, swap_bytes
+from opforge_runtime.cpu.copy cimport copy, read_flat, swap_bytes
 from opforge_runtime.cpu.kernels cimport *
 from opforge_runtime.cpu.map cimport convert
+from opforge_runtime.shims cimport prefetch_lines
 
 cdef const RowLoops* row_loops = <const RowLoops*>load_loops("rows")
 cdef const TileLoops* tile_loops = <const TileLoops*>load_loops("tiles")
 
 cdef enum:
     LONG_RUN = 256
+    # What counts as long in a large call.
+    LINE = 64
+    # From here on, it matters little whether a streamed run ends on a cache line.
+    VERY_LONG_RUN = 1024
     PIECE = 16 << 10
+    FEW_STRANDS = 4
     BAND = 64
     # The scratch has four areas: staged strands, a strand before its cast, and joined rows.
     AREA = SCRATCH // 4
@@ -35,7 +42,10 @@ cdef struct Job:
     Py_ssize_t width
     Py_ssize_t block
     bint joining
+    bint long_runs
     bint stream
+    # How far on in a strand to prefetch, in bytes, or 0.
+    Py_ssize_t ahead
 
 
 cdef inline bint is_plain(const Job* job, const Strand* strand) noexcept nogil:
@@ -48,15 +58,17 @@ cdef void copy_runs(void* context, Py_ssize_t start, Py_ssize_t stop, char* scra
     cdef Py_ssize_t end = min(stop * PIECE, job.outer * job.count * job.width)
     cdef Py_ssize_t byte = 0, k = 0, row = 0
     cdef char* place
+    cdef char* coming
     if at:
         byte, k, row = at % job.width, at // job.width % job.count, at // job.width // job.count
     while at < end:
         n = min(job.width - byte, end - at)
         place = job.strands[k].data + row * job.width + byte
+        coming = place + job.ahead if job.ahead else NULL
         if not job.joining:
-            copy_bytes(place, job.joined.data + at, n, job.stream)
+            row_loops.copy(place, job.joined.data + at, n, job.stream, coming)
         elif is_plain(job, &job.strands[k]):
-            copy_bytes(job.joined.data + at, place, n, job.stream)
+            row_loops.copy(job.joined.data + at, place, n, job.stream, coming)
         at, byte, k = at + n, 0, k + 1
         if k == job.count:
             k, row = 0, row + 1
@@ -108,7 +120,7 @@ cdef void weave_blocks(
 ) noexcept nogil:
     cdef const Job* job = <const Job*>context
     cdef const View* joined = job.joined
-    cdef Py_ssize_t item, row, first, k, bands = divide_up(job.count, BAND)
+    cdef Py_ssize_t n, item, row, first, k, bands = divide_up(job.count, BAND)
     cdef Py_ssize_t row_length = job.count * job.inner
     cdef char* lines[BAND]
     cdef char* place
@@ -128,14 +140,20 @@ cdef void weave_blocks(
             )
             if joined.swapped:
                 swap_bytes(band.woven, band.length * row_length, joined.dtype)
+        n = band.length * job.width
         for k in range(band.count):
             lines[k] = staged(
                 job, &job.strands[first + k], row * job.inner, band.length * job.inner,
-                scratch + k * band.length * job.width, scratch + AREA,
+                scratch + k * n, scratch + AREA,
             )
+            if job.ahead and not streams:
+                prefetch_lines(lines[k] + job.ahead, n)
         weave_band(job, &band)
-        if streams:
-            copy_bytes(place, band.woven, band.length * band.stride, True)
+        for k in range(band.count if streams else 0):
+            row_loops.copy(
+                place + k * n, band.woven + k * n, n, True,
+                lines[k] + job.ahead if job.ahead else NULL,
+            )
 
 
 cdef void plan(
@@ -147,24 +165,36 @@ cdef void plan(
     job.inner = product(joined.shape + axis + 1, joined.ndim - axis - 1)
     job.width = job.inner * joined.dtype.size
     job.stream = 2 * elements(joined) * joined.dtype.size >= STREAM
+    job.long_runs, job.ahead = job.width >= LONG_RUN or job.outer == 1, 0
     start_view(&job.shape, joined.dtype, NULL)
     job.shape.ndim = joined.ndim - 1
     for other in range(job.shape.ndim):
         job.shape.shape[other] = joined.shape[other + (other >= axis)]
 
 
-cdef inline bint is_long(const Job* job) noexcept:
-    return job.width >= LONG_RUN or job.outer == 1
+cdef bint all_plain(const Job* job) noexcept:
+    cdef Py_ssize_t k
+    for k in range(job.count):
+        if not is_plain(job, &job.strands[k]):
+            return False
+    return job.joined.contiguous and not job.joined.swapped
 
 
 cdef int run_job(Job* job) except -1:
     cdef Py_ssize_t nbytes = job.outer * job.count * job.width
-    if is_long(job):
+    cdef bint large = 8 * nbytes >= STREAM and job.outer > 1 and all_plain(job)
+    if job.long_runs or (large and job.width >= LINE):
+        if job.width < VERY_LONG_RUN and job.width & (15 if job.joining else LINE - 1):
+            job.stream = False
+        if large and job.width < PIECE and (job.joining or not job.stream):
+            job.ahead = divide_up(PIECE, job.count * job.width) * job.width
         return run(copy_runs, job, divide_up(nbytes, PIECE), 2.0 * nbytes)
-    # Each strand gives a block a few cache lines at least.
-    job.block = max(PIECE // (min(job.count, BAND) * job.width), divide_up(512, job.width))
+    # Each strand gives a block some cache lines at least.
+    job.block = max(PIECE // (min(job.count, BAND) * job.width), divide_up(1024, job.width))
     if job.block > 64:
         job.block &= ~63
+    if large and job.joining and job.count > FEW_STRANDS:
+        job.ahead = job.block * job.width
     return run(
         weave_blocks, job, divide_up(job.outer, job.block) * divide_up(job.count, BAND),
         2.0 * nbytes,
@@ -199,7 +229,7 @@ cdef int join(const View* joined, int axis, const Strand* strands) except -1:
     if joined.contiguous:
         run_job(&job)
     for k in range(job.count):
-        if not joined.contiguous or (is_long(&job) and not is_plain(&job, &strands[k])):
+        if not joined.contiguous or (job.long_runs and not is_plain(&job, &strands[k])):
             copy_strand(&job, axis, k)
     return 0
 
@@ -211,7 +241,7 @@ cdef int split(const View* joined, int axis, const Strand* strands) except -1:
     if not elements(joined):
         return 0
     plan(&job, joined, axis, strands, False)
-    if (joined.contiguous and not joined.swapped) or (not is_long(&job) and job.count <= BAND):
+    if (joined.contiguous and not joined.swapped) or (not job.long_runs and job.count <= BAND):
         return run_job(&job)
     for k in range(job.count):
         copy_strand(&job, axis, k)

@@ -85,11 +85,15 @@ cdef inline void move_long(
     move_32(out + nbytes - 32, source + nbytes - 32)
 
 
-cdef void copy(char* out, const char* source, Py_ssize_t nbytes, bint past_cache) noexcept nogil:
+cdef void copy(
+    char* out, const char* source, Py_ssize_t nbytes, bint past_cache, const char* coming
+) noexcept nogil:
     if past_cache and nbytes >= 32:
-        stream_bytes(out, source, nbytes, True, True, NULL)
-    elif nbytes < 2 * LEAD or suits_memcpy(out, source):
+        stream_bytes(out, source, nbytes, True, True, coming)
+    elif nbytes < 64 or (nbytes > 2 * LEAD and suits_memcpy(out, source) and not coming):
         memcpy(out, source, nbytes)
+    elif coming:
+        move_long(out, source, nbytes, coming)
     else:
         move_long(out, source, nbytes, NULL)
 
@@ -235,7 +239,7 @@ cdef void fetch_long(Fetch job) noexcept nogil:
             elif job.stream:
                 stream_bytes(out, source, nbytes, True, job.out_stride == nbytes, coming)
             elif nbytes > 2 * LEAD and not job.far:
-                copy(out, source, nbytes, False)
+                copy(out, source, nbytes, False, NULL)
             else:
                 move_long(out, source, nbytes, coming)
         job.out += job.out_step

@@ -74,6 +74,26 @@ def test_row_widths(name, dtype, rng):
         check(sized_call(name, dtype, 5, width, rng))
 
 
+@cells(["embedding_bag"])
+def test_bag_widths_in_a_table_beyond_the_cache(name, dtype, rng):
+    table = data.coarse(rng, (2100, 200), dtype)
+    ids, offsets = data.uniform_ids(rng, 90, len(table)), [0, 0, 1, 2, 4, 7, 7, 50, 51]
+    weights = data.coarse(rng, len(ids), dtype)
+    for width in range(1, 200):
+        check(Call(name, ids, table[:, 1 : width + 1], offsets, mode="mean"))
+        check(Call(name, ids, table[:, -width:], offsets, per_sample_weights=weights))
+
+
+def test_short_rows_of_a_table_beyond_the_cache(rng):
+    memory = data.random_bits(rng, 5 << 20, "uint8")
+    for width in range(1, 131):
+        table = memory[: len(memory) // width * width].reshape(-1, width)
+        for count in (7, 100):
+            ids = data.uniform_ids(rng, count, len(table))
+            check(Call("embedding", ids, table))
+            check(Call("embedding", ids, table, int(ids[3])))
+
+
 @each_op(WITH_INDICES)
 def test_index_counts(name, rng):
     for count in LENGTHS:
@@ -126,6 +146,17 @@ def test_stack_counts(dtype, rng):
             xs = list(data.random_bits(rng, (count, *shape), dtype))
             for axis in range(len(shape) + 1):
                 check(Call("stack_grad", check(Call("stack", xs, axis)), axis))
+
+
+@pytest.mark.parametrize("megabytes", [6, 21])
+@pytest.mark.parametrize(
+    ("count", "width"), [(7, 1), (70, 3), (26, 16), (3, 17), (70, 20), (9, 99), (5, 1027)]
+)
+def test_large_stacks_of_short_runs(megabytes, count, width, rng):
+    shape = (count, (megabytes << 18) // (count * width), width)
+    xs = list(np.resize(data.random_bits(rng, 100_003, "float32"), shape))
+    check(Call("stack_grad", check(Call("stack", xs, 1)), 1))
+    check(Call("stack", [*xs[1:], xs[0][::-1]], 1))
 
 
 @each_width

@@ -166,7 +166,8 @@ cdef int take_rows(
         job.nbytes, job.repeats = size, columns
         job.position_step, job.repeat_step = 128, max(16, 128 // size)
     cdef double span = <double>table.shape[axis] * magnitude(job.slices.table_row)
-    job.far = span >= FAR
+    # The loop over tiny rows is so short that the processor runs far ahead in it by itself.
+    job.far = span >= (8 * FAR if magnitude(job.slices.table_row) <= 16 else FAR)
     job.span = (
         <Py_ssize_t>span if span <= 64 * job.position_step and span * job.repeats.size >= FAR else 0
     )

@@ -160,6 +160,25 @@ cdef bint pick(
     return pick_sized(out, table, height, index, n, 8)
 
 
+cdef inline void fetch_ahead(
+    const Fetch* job, Py_ssize_t out_stride, Py_ssize_t stride, Py_ssize_t ahead,
+    Py_ssize_t nbytes, int piece,
+) noexcept nogil:
+    """Short rows without holes. Unless `ahead` is 0, it asks for the row that far on."""
+    cdef Py_ssize_t i, asking = job.count - ahead if ahead else 0
+    cdef const char* coming
+    for i in range(asking):
+        coming = job.table + job.rows[i + ahead] * stride
+        prefetch(coming)
+        if piece == 64 and nbytes > 64:
+            prefetch(coming + 64)
+        if piece > 8:
+            prefetch(coming + nbytes - 1)
+        move(job.out + i * out_stride, job.table + job.rows[i] * stride, nbytes, piece)
+    for i in range(asking, job.count):
+        move(job.out + i * out_stride, job.table + job.rows[i] * stride, nbytes, piece)
+
+
 cdef inline void fetch_short(Fetch job, Py_ssize_t nbytes, int piece, bint exact) noexcept nogil:
     """Rows of up to two `piece`s, which is a constant: one move from each end."""
     cdef Py_ssize_t repeat, i, ahead = min(job.count, MOST_ROWS_AHEAD) if job.far else 0
@@ -177,16 +196,10 @@ cdef inline void fetch_short(Fetch job, Py_ssize_t nbytes, int piece, bint exact
         return
     for repeat in range(job.repeats):
         out = job.out
-        if exact and job.rows and not job.holes and job.out_stride == job.table_stride == piece:
-            for i in range(job.count - ahead):
-                prefetch(job.table + job.rows[i + ahead] * piece)
-                memcpy(out + i * piece, job.table + job.rows[i] * piece, piece)
-            for i in range(job.count - ahead, job.count):
-                memcpy(out + i * piece, job.table + job.rows[i] * piece, piece)
-        elif not job.rows:
+        if not job.rows:
             for i in range(job.count):
                 move(out + i * job.out_stride, job.table + i * job.table_stride, nbytes, piece)
-        elif job.holes or job.far:
+        elif job.holes:
             for i in range(job.count):
                 source = job.table + job.rows[min(i + ahead, job.count - 1)] * job.table_stride
                 prefetch_bytes(source, nbytes if piece > 8 else 1)
@@ -194,12 +207,10 @@ cdef inline void fetch_short(Fetch job, Py_ssize_t nbytes, int piece, bint exact
                 hole, source = job.rows[i] >> 63, job.table + job.rows[i] * job.table_stride
                 source = <const char*>(<size_t>source & ~hole | <size_t>ZEROS & hole)
                 move(out + i * job.out_stride, source, nbytes, piece)
+        elif exact and job.out_stride == job.table_stride == piece:
+            fetch_ahead(&job, piece, piece, ahead, piece, piece)
         else:
-            for i in range(job.count):
-                move(
-                    out + i * job.out_stride, job.table + job.rows[i] * job.table_stride, nbytes,
-                    piece,
-                )
+            fetch_ahead(&job, job.out_stride, job.table_stride, ahead, nbytes, piece)
         job.out += job.out_step
         job.table += job.table_step
 
@@ -270,9 +281,9 @@ cdef void fetch(const Fetch* job) noexcept nogil:
         fetch_short(job[0], nbytes, 4, False)
     elif nbytes < 16:
         fetch_short(job[0], nbytes, 8, False)
-    elif nbytes <= 32:
+    elif nbytes < 32:
         fetch_short(job[0], nbytes, 16, False)
-    elif nbytes <= 64:
+    elif nbytes < 64:
         fetch_short(job[0], nbytes, 32, False)
     else:
         fetch_short(job[0], nbytes, 64, False)

@@ -203,3 +203,19 @@ def test_equal_all_takes_python_scalars():
     assert ops.equal_all(np.array(0.1, np.float32), 0.1) is True
     assert ops.equal_all(np.array(0, np.uint8), 256) is False
     assert ops.equal_all(2, 2.0) is True
+
+
+@each_dtype(["int16", "float32", "complex128"])
+@pytest.mark.parametrize("shape", [(1030, 300), (9000, 23), (70, 3001), (5, 2100, 40)], ids=str)
+def test_large_inputs_in_fortran_order(dtype, shape, rng):
+    """The result alone is turned. The last tile of 1030 rows has less than a block."""
+    x, y = (np.asfortranarray(data.coarse(rng, shape, dtype)) for _ in range(2))
+    for other in (
+        y,
+        y.flat[0],
+        y[:1],
+        y[..., :1],
+        y.astype("c16" if dtype != "complex128" else "c8"),
+    ):
+        check(Call("less_than", x, other))
+        check(Call("not_equal", other, x))

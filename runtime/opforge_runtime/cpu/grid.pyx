@@ -8,6 +8,8 @@ cdef enum:
     NEAR_RUN = 64
     FAR_RUN = 256
     CACHED = 2 << 20
+    # The most elements in a run of a crossing result. More would leave wider inputs short runs.
+    RESULT_SIDE = 128
 
 
 cdef void start_grid(Grid* grid, const View* shape) noexcept nogil:
@@ -145,6 +147,8 @@ cdef void cut(Grid* grid, Py_ssize_t elements, Py_ssize_t crossed_elements) noex
         size = grid.sizes[operand]
         side = (NEAR_RUN if product(grid.shape, grid.ndim) < CACHED // size else FAR_RUN) // size
         side = min(side, crossed_elements // 16)
+        if operand == grid.operands - 1:
+            side = min(side, RESULT_SIDE)
         grow(grid, crossed_elements // side)
         run = 1
         while axis >= 0 and 2 * run <= side:

@@ -48,6 +48,11 @@ cdef inline bint is_raw(const Map* map, int k) noexcept nogil:
     return operand.dtype == operand.view.dtype and not operand.view.swapped
 
 
+cdef inline void size_buffers(Walk* walk, Py_ssize_t width) noexcept nogil:
+    # The extra line keeps the buffers out of each other's cache sets.
+    walk.buffer_size = (product(walk.grid.tile, walk.grid.ndim) * width + 127) & ~63
+
+
 cdef void choose_access(Walk* walk, Py_ssize_t widest) noexcept nogil:
     """Decides how the loop reaches each operand, once the grid is cut."""
     cdef const Grid* grid = &walk.grid
@@ -60,9 +65,12 @@ cdef void choose_access(Walk* walk, Py_ssize_t widest) noexcept nogil:
     cdef bint long_rows = tiled <= 1 and grid.tile[last] >= LONG_ROW
     walk.row_axis = walk.uniform = -1
     # The processor does not get ahead of rows that end within a page.
-    walk.prefetches = grid.tile[last] * widest <= 1024 and grid.tiles * <double>TILE >= 16 * FAR
-    # The extra line keeps the buffers out of each other's cache sets.
-    walk.buffer_size = (product(grid.tile, grid.ndim) * widest + 127) & ~63
+    cdef double nbytes = product(grid.shape, grid.ndim) * <double>widest
+    if grid.tile[last] < grid.shape[last]:
+        walk.prefetches = grid.tile[last] * widest <= 4096 and nbytes >= 4 * FAR
+    else:
+        walk.prefetches = grid.tile[last] * widest <= 1024 and nbytes >= 16 * FAR
+    size_buffers(walk, widest)
     for k in range(grid.operands):
         walk.dense[k] = is_dense(grid, k)
         walk.access[k] = DENSE if walk.dense[k] and is_raw(map, k) else BUFFERED
@@ -320,14 +328,45 @@ cdef bint is_unbuffered(const Walk* walk) noexcept:
     return walk.grid.ndim == 2 and walk.grid.tile[last] == walk.grid.shape[last] >= LONG_ROW
 
 
+cdef bint buffers_only(const Walk* walk, Py_ssize_t width) noexcept:
+    """Whether buffers of `width` bytes an element will do. An output may yet need one."""
+    cdef const Grid* grid = &walk.grid
+    cdef Py_ssize_t size
+    cdef int k
+    for k in range(grid.operands):
+        size = max(grid.sizes[k], walk.map.operands[k].dtype.size)
+        if k == walk.uniform:
+            # It is buffered for rows of less than a block.
+            size = divide_up(BLOCK * size, grid.tile[grid.ndim - 1])
+        elif walk.access[k] != BUFFERED and k < walk.map.inputs:
+            continue
+        if size > width:
+            return False
+    return True
+
+
+cdef void cut_tiles(Walk* walk, Py_ssize_t widest) noexcept:
+    """If only bytes must be turned, as a comparison's result is, the inputs get longer runs."""
+    cdef Grid* grid = &walk.grid
+    cdef Py_ssize_t room = (SCRATCH - KEPT) // (grid.operands + 1) - 128
+    if grid.sizes[grid.operands - 1] == 1 < widest:
+        cut(grid, TILE // widest, room)
+        choose_access(walk, widest)
+        if product(grid.tile, grid.ndim) * widest <= TILE:
+            return
+        if buffers_only(walk, 1):
+            size_buffers(walk, 1)
+            return
+    cut(grid, TILE // widest, min(room, CROSSED_TILE) // widest)
+    choose_access(walk, widest)
+
+
 cdef bint run_tiled(const Map* map, double cost, bint stream) except -1:
     cdef Job job
     cdef int k
     cdef Py_ssize_t widest = lay_out(&job.walk, map)
-    cdef Py_ssize_t room = (SCRATCH - KEPT) // (job.walk.grid.operands + 1) - 128
     arrange(&job.walk.grid)
-    cut(&job.walk.grid, TILE // widest, min(room, CROSSED_TILE) // widest)
-    choose_access(&job.walk, widest)
+    cut_tiles(&job.walk, widest)
     if not stream and is_unbuffered(&job.walk):
         cut(&job.walk.grid, UNBUFFERED_TILE // widest, 0)
         choose_access(&job.walk, widest)

@@ -67,7 +67,7 @@ cdef struct Job:
 cdef bint suits_totals(Py_ssize_t height, Py_ssize_t width, Py_ssize_t size, Py_ssize_t n) noexcept:
     """Whether `n` slices of `width` elements go this way into a table of `height`.
 
-    The totals must cost no more time, and no more memory, than the indices do.
+    The totals must cost no more time than the indices do, and fit the cache.
     """
     cdef double cells = <double>height * width
     if cells <= FEW_CELLS and n * <double>width <= 4 * FEW_CELLS:
@@ -78,7 +78,7 @@ cdef bint suits_totals(Py_ssize_t height, Py_ssize_t width, Py_ssize_t size, Py_
         return cells <= HALF // 16 and n >= max(cells, 64 * height) or width * size <= NARROW_ROW
     return (
         width * size <= NARROW_ROW and height <= 8.0 * n
-        and cells <= min(MOST_CELLS, max(HALF // 16, 4.0 * n))
+        and cells <= min(MOST_CELLS, max(HALF // 16, 8.0 * n))
     )
 
 

@@ -109,6 +109,12 @@ class OpInfo:
         """Those of the spec, and installed ones whose own table has the op."""
         return tuple(name for name in {**self.table, **_installed()} if self.dtypes(name))
 
+    @property
+    def attributes(self) -> set[str]:
+        """The numbers that only a kernel reads: they play no role, and name no size."""
+        numbers = {p.name for p in self.parameters if p.form in ("int", "float", "bool")}
+        return numbers.difference(self.roles.values(), *self.cores)
+
     def dtypes(self, backend: str = "cpu") -> tuple[str, ...]:
         """The names of the dtypes that the op's data argument takes; none on a backend it lacks."""
         return next(iter(self.variables(backend).values()))

@@ -101,3 +101,6 @@ ops:
     signature: "(x: float32, low: float = -inf, high: float = inf, scale: float = 1) -> float32"
     elementwise: min(max(x, low), high) * scale
     grad: {x: grad * scale if low <= x <= high else 0}
+  name:
+    signature: "(x: float32) -> float32"
+    elementwise: x + 1

@@ -5,7 +5,7 @@ import pytest
 
 from opforge_codegen.project import Project
 from opforge_codegen.spec.problems import SpecError
-from support import frameworks, layouts, packages
+from support import devices, frameworks, layouts, packages
 from support.processes import opforge
 
 pytestmark = pytest.mark.xdist_group("own-templates")
@@ -149,6 +149,12 @@ def test_the_registry_and_inference(cores):
     assert cores.infer("matvec", a, v) == cores.Spec((8, 4), "float64")
     with pytest.raises(ValueError, match=r"\(\.\.\., m, n\) and \(\.\.\., n\)"):
         cores.infer("matvec", a, cores.Spec((1,), "float64"))
+
+
+def test_a_device_array_is_refused(cores):
+    x = devices.require("opencl").put(np.ones(2))
+    with pytest.raises(cores.DTypeError, match="the op runs on cpu"):
+        cores.outer(x, x)
 
 
 def test_in_pytorch(cores):

@@ -151,6 +151,28 @@ def test_a_tensor_for_a_float_attribute_is_compiled_once(lingo):
             assert result == torch.autograd.grad(result, x)[0] == scale
 
 
+def test_an_int_attribute_may_vary_in_compiled_code(lingo):
+    torch = frameworks.require("torch")
+    for given in (int, torch.tensor):
+        compiled = torch.compile(
+            lambda x, n: lingo.affine(x, x, shift=0, n=n), fullgraph=True, backend="aot_eager"
+        )
+        assert [compiled(torch.ones(()), given(n)) for n in range(12)] == [*range(12)]
+
+
+def test_torchscript_traces_a_call_that_converts_an_argument(lingo):
+    torch = frameworks.require("torch")
+    traced = torch.jit.trace(lambda x: lingo.clamp(lingo.name(x), 0, 3), torch.ones(2))
+    assert traced(torch.tensor([-5.0, 1, 5])).tolist() == [0, 2, 3]
+
+
+def test_jax_may_trace_a_bool_attribute(lingo):
+    jax = frameworks.require("jax")
+    x = jax.numpy.ones(1)
+    assert jax.jit(lingo.affine)(x, x, shift=0.0, twice=True).tolist() == [2]
+    assert jax.vmap(lambda b: lingo.affine(x, x, shift=0, twice=b))(np.bool_([0, 1])).sum() == 3
+
+
 def test_forward_mode_on_a_lazy_conjugate(lingo):
     torch = frameworks.require("torch")
 

@@ -69,7 +69,8 @@ def dispatch(suite: "Suite", info: "OpInfo", values: Sequence[Any]) -> tuple[Any
         array.device = device
     calls, families = _drivers()
     call = calls.Call(suite, info, device, arguments)
-    return call.run(families.DRIVERS[info.family], arrays), call.replay
+    # The call's checks come first, and refuse a family that has no driver.
+    return call.run(lambda checked: families.DRIVERS[info.family](checked), arrays), call.replay
 
 
 @functools.cache

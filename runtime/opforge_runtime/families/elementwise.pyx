@@ -249,7 +249,8 @@ cdef class Elementwise(Driver):
                 if self.attribute_kinds[k] == SIGNED:
                     attributes[k].integer = self.whole_number(slot, value)
                 elif self.attribute_kinds[k] == BOOL:
-                    if not isinstance(value, (bool, np.bool_)):
+                    scalar = value[()] if type(value) is np.ndarray else value
+                    if not isinstance(scalar, (bool, np.bool_)):
                         raise TypeError(f"{self.name}: {self.show(call, slot)}, but must be a bool")
                     attributes[k].integer = bool(value)
                 elif PyFloat_CheckExact(value) or is_number(value, np.longdouble):
@@ -260,6 +261,7 @@ cdef class Elementwise(Driver):
                     )
             except OverflowError:
                 raise ScalarRangeError(
-                    f"{self.name}: {self.show(call, slot)}, which does not fit 64 bits"
+                    f"{self.name}: {self.show(call, slot)}, which does not fit "
+                    f"{'int64' if self.attribute_kinds[k] == SIGNED else 'float64'}"
                 ) from None
         return 0

@@ -65,8 +65,10 @@ class Op:
 
     def _register(self, package: str, schema: str) -> None:
         self.library = library = torch.library.Library(package, "FRAGMENT")
-        library.define(self.name + schema, tags=[torch.Tag.pt2_compliant_tag])
-        self.op = op = torch._library.utils.lookup_op(f"{package}::{self.name}")
+        # `torch.ops.<package>.name` is PyTorch's own.
+        name = "name__op" if self.name == "name" else self.name
+        library.define(name + schema, tags=[torch.Tag.pt2_compliant_tag])
+        self.op = op = torch._library.utils.lookup_op(f"{package}::{name}")
         self.defaults = [argument.default_value for argument in op._schema.arguments]
         if self.driver.views:
             for key in (

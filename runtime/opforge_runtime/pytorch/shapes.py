@@ -70,7 +70,9 @@ def _described(value: Any, known: bool = False) -> Any:
             dtype = np.dtype(dtype_name(value.dtype))
         except TypeError:
             raise DTypeError(f"no op takes the dtype {value.dtype}") from None
-        return Spec(_described(value.shape, known), dtype)
+        # `torch.jit.trace` gives sizes as tensors.
+        sizes = [int(size) if torch.is_tensor(size) else size for size in value.shape]
+        return Spec(_described(sizes, known), dtype)
     if isinstance(value, list | tuple):
         return [_described(item, known) for item in value]
     if isinstance(value, torch.SymInt):
@@ -81,8 +83,10 @@ def _described(value: Any, known: bool = False) -> Any:
 def check(driver: "Driver", arguments: Sequence[Any], known: bool = False) -> Any:
     """The Specs of the results. The value of a symbol that is an operand has no say in them."""
     described = []
-    for (_, form, *_), value in zip(driver.info.parameters, arguments, strict=True):
-        if form not in ("int", "shape") and isinstance(value, torch.SymInt | torch.SymFloat):
+    for (name, form, *_), value in zip(driver.info.parameters, arguments, strict=True):
+        if isinstance(value, torch.SymInt | torch.SymFloat) and (
+            form not in ("int", "shape") or name in driver.info.attributes
+        ):
             value = 0 if isinstance(value, torch.SymInt) else 0.0
         elif form in ("array", "arrays", "like") or isinstance(value, list | tuple | torch.SymInt):
             value = _described(value, known) if form != "array" or torch.is_tensor(value) else value

@@ -58,7 +58,10 @@ class Rules:
         for gradient in self.gradients:
             if name in gradient.inputs:
                 return gradient
-        raise NotImplementedError(f"{self.info.name} has no gradient for {name} in this build")
+        declared = any(name in gradient.inputs for gradient in self.info.gradients)
+        cause = "this build leaves its op out" if declared else "its spec has no 'grad' for it"
+        cause = "it is a second derivative" if self.info.differentiates else cause
+        raise NotImplementedError(f"{self.info.name} has no gradient for {name}: {cause}")
 
     def _supply(self, source: object, kept: Mapping[int, Any], grad: Any) -> Any:
         if not isinstance(source, Source):

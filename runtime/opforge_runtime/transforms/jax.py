@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 
 #: The roles of numbers that have no say in a result's shape.
 _VALUE_ROLES = ("start", "padding", "fill")
-_NUMBER_FORMS = ("int", "float", "bool", "scalar")
 #: What `push` calls.
 _LIBRARY = SimpleNamespace(
     broadcast_to=jnp.broadcast_to,
@@ -48,14 +47,9 @@ class Op:
         self.driver, self.info, self.name = driver, driver.info, driver.info.name
         info = driver.info
         self.rules = Rules(info, info.gradients)
-        shaping = {name for role, name in info.roles.items() if role not in _VALUE_ROLES}
-        shaping |= {str(size) for core in info.cores for size in core}
+        free = info.attributes | {name for role, name in info.roles.items() if role in _VALUE_ROLES}
         #: The slots of the numbers that may be traced.
-        self.numbers = {
-            slot
-            for slot, p in enumerate(info.parameters)
-            if p.form in _NUMBER_FORMS and p.name not in shaping
-        }
+        self.numbers = {slot for slot, p in enumerate(info.parameters) if p.name in free}
 
     def __call__(self, *values: Any) -> Any:
         call, operands = self._split(values)

@@ -62,7 +62,7 @@ def _between(low: float, high: float) -> Size:
 
 def public(size: Size | None) -> Size | None:
     """The plainest spelling: an int where the size is known, None where nothing is."""
-    if isinstance(size, Symbol):
+    if type(size) is int or isinstance(size, Symbol):
         return size
     if size is None or size == Dim():
         return None

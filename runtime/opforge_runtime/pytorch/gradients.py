@@ -28,6 +28,7 @@ class Backward:
         forms = [p.form for p in info.parameters if p.name != "out"]
         self.arrays = [slot for slot, form in enumerate(forms) if form == "array"]
         self.lists = [slot for slot, form in enumerate(forms) if form == "arrays"]
+        self.places: list[Place] = [(slot, None) for slot in self.arrays]
         # Compiled autograd takes a function, but no method.
         steps: dict[str, Callable[..., Any]] = {
             "forward": self._forward,
@@ -56,33 +57,33 @@ class Backward:
 
     def _forward(self, ctx: Any, call: list[Any], *inputs: Any) -> Any:
         results, values = ctx.call = call
-        kept, saved = self.rules.shapes(values), []
+        ctx.kept = kept = self.rules.keep(values)
+        saved = {}
         for slot in self.rules.read:
-            if issubclass(type(values[slot]), torch.Tensor):
-                saved.append(values[slot])
-            else:
-                kept[slot] = values[slot]
-        if saved:
-            ctx.save_for_backward(*saved)
+            if issubclass(type(kept[slot]), torch.Tensor):
+                saved[slot] = kept.pop(slot)
+        ctx.save_for_backward(*saved.values())
         if self.lists:
             ctx.dtypes = {(k, n): x.dtype for k in self.lists for n, x in enumerate(values[k])}
-        ctx.kept = kept
         return results
 
     def _backward(self, ctx: Any, *grads: torch.Tensor) -> tuple[Any, ...]:
-        saved = [slot for slot in self.rules.read if slot not in ctx.kept]
-        kept = ctx.kept | dict(zip(saved, ctx.saved_tensors, strict=True))
-        # A sparse layer may have used the result as its table.
-        dense = [x.to_dense() if x.is_sparse else x for x in grads]
-        places: list[Place] = [(slot, None) for slot in self.arrays]
-        places += ctx.dtypes if self.lists else ()
-        wanted = {k: place for k, place in enumerate(places, 1) if ctx.needs_input_grad[k]}
-        found = self.rules.pull(wanted.values(), kept, dense if self.returns_list else dense[0])
-        answers: list[Any] = [None] * len(ctx.needs_input_grad)
-        for (k, place), grad in zip(wanted.items(), found, strict=True):
+        kept, saved = ctx.kept.copy(), iter(ctx.saved_tensors)
+        for slot in self.rules.read:
+            if slot not in kept:
+                kept[slot] = next(saved)
+        grad = [*map(_dense, grads)] if self.returns_list else _dense(grads[0])
+        places = [*self.places, *ctx.dtypes] if self.lists else self.places
+        needs, wanted = ctx.needs_input_grad, {}
+        for k, place in enumerate(places, 1):
+            if needs[k]:
+                wanted[place] = k
+        answers: list[Any] = [None] * len(needs)
+        for place, found in zip(wanted, self.rules.pull(wanted, kept, grad), strict=True):
             # A real input that was promoted gets the real part.
-            promoted = place[1] is not None and grad.is_complex()
-            answers[k] = grad.real if promoted and not ctx.dtypes[place].is_complex else grad
+            promoted = place[1] is not None and found.is_complex()
+            real = promoted and not ctx.dtypes[place].is_complex
+            answers[wanted[place]] = found.real if real else found
         return tuple(answers)
 
     def _jvp(self, ctx: Any, *_: Any) -> Any:
@@ -107,6 +108,11 @@ class Backward:
             ones = partial(torch.ones, like.shape, dtype=like.dtype, device=like.device)
             pushed = push(self.rules, values, tangents, ones, torch)
             return pushed if isinstance(pushed, tuple) else pushed.to(like.dtype)
+
+
+def _dense(grad: torch.Tensor) -> torch.Tensor:
+    """A sparse layer may have used the result as its table."""
+    return grad.to_dense() if grad.is_sparse else grad
 
 
 def merged_gradient(table: weakref.ref[Any], rows: Any, values: Any, height: int) -> torch.Tensor:

@@ -104,3 +104,7 @@ ops:
   name:
     signature: "(x: float32) -> float32"
     elementwise: x + 1
+  logarithm:
+    signature: "(x: float16, shift: float16) -> float16"
+    elementwise: log(x) + shift
+    grad: {x: grad / x, shift: grad}

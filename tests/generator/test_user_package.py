@@ -139,6 +139,15 @@ def test_an_infinite_tangent_stops_where_the_result_is_flat(lingo, library):
     assert tangent.tolist() == [0, np.inf]
 
 
+@pytest.mark.parametrize("library", ["torch", "jax"])
+def test_a_tangent_survives_a_slope_that_float16_cannot_hold(lingo, library):
+    module = frameworks.require(library)
+    jvp, put = (module.func.jvp, module.tensor) if library == "torch" else (module.jvp, np.array)
+    x, shift = put(np.float16([1e-5, 4])), put(np.float16([[0], [2]]))
+    _, tangent = jvp(lingo.logarithm, (x, shift), (x, shift))
+    assert tangent.tolist() == [[1, 1], [3, 3]]
+
+
 def test_a_tensor_for_a_float_attribute_is_compiled_once(lingo):
     torch = frameworks.require("torch")
     compiled = torch.compile(

@@ -112,10 +112,10 @@ cdef class Indexed(Driver):
                     f"but {self.show_shape(call, self.index, index)}; they must be the same"
                 )
         if index.ndim != 2 - given(self, call, self.offsets):
-            rule = "" if self.offsets == ABSENT else f", or 1-d with {self.names[self.offsets]}"
+            rule = "" if self.offsets == ABSENT else f" alone, or 1-d with {self.names[self.offsets]}"
             raise ValueError(
                 f"{self.name}: {self.show_shape(call, self.index, index)}, "
-                f"but must be 2-d alone{rule}"
+                f"but must be 2-d{rule}"
             )
         if index.ndim == 2:
             bags.count, bags.length = index.shape[0], index.shape[1]

@@ -24,7 +24,7 @@ def push(
         cause = "a template of its own" if info.family == "own" else f"{info.roles['align']} given"
         raise NotImplementedError(f"{info.name} has no forward mode, with {cause}")
     if info.family == "map":
-        return _by_slopes(rules, [*values], tangents, ones(), library)
+        return _elementwise(rules, [*values], tangents, ones(), library)
     # The other families are linear in each array, but for what they fill in.
     arguments = dict(zip(rules.names, values, strict=False))
     arguments |= {info.roles["fill"]: 0} if "fill" in slots else {}
@@ -38,13 +38,29 @@ def push(
     return sum(terms[1:], terms[0])
 
 
-def _by_slopes(
+def _elementwise(
     rules: Rules, values: list[Any], tangents: Mapping[Place, Any], ones: Any, library: Any
 ) -> Any:
-    """Where nothing is summed, the gradient for a 1 is the slope of the result's real part."""
+    """Where nothing is summed, a real gradient for a tangent is its product with the slope.
+
+    The kernel forms that in float32 or wider, whereas float16 may not hold the slope alone.
+    """
     for slot, _ in tangents:
         values[slot] = library.broadcast_to(values[slot], ones.shape)
-    kept, zeros = rules.keep(values), library.zeros_like(ones.real)
+    kept = rules.keep(values)
+    if not _is_complex(ones):
+        carried = {place: tangent * ones for place, tangent in tangents.items()}
+        if all(x.dtype == ones.dtype for x in carried.values()):
+            terms = [rules.pull([place], kept, x)[0] for place, x in carried.items()]
+            return sum(terms[1:], terms[0])
+    return _by_slopes(rules, kept, tangents, ones, library)
+
+
+def _by_slopes(
+    rules: Rules, kept: Mapping[int, Any], tangents: Mapping[Place, Any], ones: Any, library: Any
+) -> Any:
+    """The gradient for a 1 is the slope of the result's real part."""
+    zeros = library.zeros_like(ones.real)
 
     def part(unit: Any) -> Any:
         slopes = rules.pull(tangents, kept, unit)

@@ -36,6 +36,7 @@ cdef void take_pieces(
         fetch.count = min(PIECE, fetch.count - piece * PIECE)
         for i in range(fetch.count):
             place = job.places[piece * PIECE + i]
+            fetch.holes |= place < 0
             offsets[i] = -1 if place < 0 else place * fetch.nbytes + job.starts[place >= job.height]
         row_loops.fetch(&fetch)
 
@@ -54,7 +55,7 @@ def take_from_both(out, places, own, received, bint stream=False):
     job.starts[0], job.starts[1] = data(own) - low, data(received) - low - job.height * nbytes
     job.fetch = Fetch(
         out=data(out), out_stride=nbytes, out_step=0, table=low, table_stride=1, table_step=0,
-        rows=NULL, count=places.size, repeats=1, nbytes=nbytes, holes=True,
+        rows=NULL, count=places.size, repeats=1, nbytes=nbytes, holes=False,
         far=own.nbytes + received.nbytes >= FAR, stream=stream or 2 * total >= STREAM, span=0,
     )
     run(take_pieces, &job, divide_up(job.fetch.count, PIECE), 2.0 * total)

@@ -182,7 +182,8 @@ cdef bint all_plain(const Job* job) noexcept:
 
 cdef int run_job(Job* job) except -1:
     cdef Py_ssize_t nbytes = job.outer * job.count * job.width
-    cdef bint large = 8 * nbytes >= STREAM and job.outer > 1 and all_plain(job)
+    cdef Py_ssize_t least = STREAM // (8 if job.count > FEW_STRANDS else 2)
+    cdef bint large = nbytes >= least and job.outer > 1 and all_plain(job)
     if job.long_runs or (large and job.width >= LINE):
         if job.width < VERY_LONG_RUN and job.width & (15 if job.joining else LINE - 1):
             job.stream = False

@@ -1467,4 +1467,4 @@ OPS = (
     ),
 )
 
-SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': 'f7e24f95fd01d8db', 'map_less_than': 'defae305be47807d', 'map_less_equal': '0fac68937a26de00', 'map_greater_than': 'ae8cc1161001afc4', 'map_greater_equal': '5ea0804042bf92dc', 'map_equal': 'c3b0c2737d3a19aa', 'map_not_equal': '7b10acc08961e1a5', 'map_equal_all': '4a55369d5995d00d', 'map_complex': 'ed645c2e812129f5', 'casts': '0d61f0ff6c01dce3', 'sums': '59a633023ec03726'})
+SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '55006c1799aa70b5', 'map_less_than': '8a81de03f3d41028', 'map_less_equal': '671c2e047de86815', 'map_greater_than': '2824100b8ef18fb4', 'map_greater_equal': 'b5b12ea5ee927aa3', 'map_equal': '7c0bbae6e757aa49', 'map_not_equal': '2e88e15b831b4de7', 'map_equal_all': '79713fdc31a1cdd1', 'map_complex': 'd957f65ed726b8d4', 'casts': 'ada9b8c44131607d', 'sums': 'b1666d099e6c8ccd'})

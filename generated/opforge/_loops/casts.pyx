@@ -5,7 +5,6 @@ The last block reaches back over the one before it, so that no scalar tail is le
 """
 
 from libc.math cimport INFINITY, NAN
-from libc.string cimport memcpy
 
 from .abi cimport BLOCK, Attribute
 from .dtypes cimport *
@@ -32,7 +31,7 @@ cdef bint cast__bool__int8(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__int8__elements(<bool_in>data[0], <int8_out>data[1], attributes, 0, n, -1)
@@ -63,7 +62,7 @@ cdef bint cast__bool__int16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__int16__elements(<bool_in>data[0], <int16_out>data[1], attributes, 0, n, -1)
@@ -94,7 +93,7 @@ cdef bint cast__bool__int32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__int32__elements(<bool_in>data[0], <int32_out>data[1], attributes, 0, n, -1)
@@ -125,7 +124,7 @@ cdef bint cast__bool__int64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__int64__elements(<bool_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
@@ -156,7 +155,7 @@ cdef bint cast__bool__uint8(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__uint8__elements(<bool_in>data[0], <uint8_out>data[1], attributes, 0, n, -1)
@@ -187,7 +186,7 @@ cdef bint cast__bool__uint16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__uint16__elements(<bool_in>data[0], <uint16_out>data[1], attributes, 0, n, -1)
@@ -218,7 +217,7 @@ cdef bint cast__bool__uint32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__uint32__elements(<bool_in>data[0], <uint32_out>data[1], attributes, 0, n, -1)
@@ -249,7 +248,7 @@ cdef bint cast__bool__uint64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__uint64__elements(<bool_in>data[0], <uint64_out>data[1], attributes, 0, n, -1)
@@ -282,7 +281,7 @@ cdef bint cast__bool__float16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__float16__elements(<bool_in>data[0], <float16_out>data[1], attributes, 0, n, -1)
@@ -313,7 +312,7 @@ cdef bint cast__bool__bfloat16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__bfloat16__elements(<bool_in>data[0], <bfloat16_out>data[1], attributes, 0, n, -1)
@@ -344,7 +343,7 @@ cdef bint cast__bool__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__float32__elements(<bool_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
@@ -375,7 +374,7 @@ cdef bint cast__bool__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__float64__elements(<bool_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -407,7 +406,7 @@ cdef bint cast__bool__complex64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__complex64__elements(<bool_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
@@ -439,7 +438,7 @@ cdef bint cast__bool__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__complex128__elements(<bool_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -471,7 +470,7 @@ cdef bint cast__bool__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__wide_integer__elements(<bool_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
@@ -502,7 +501,7 @@ cdef bint cast__int8__int16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int8__int16__elements(<int8_in>data[0], <int16_out>data[1], attributes, 0, n, -1)
@@ -533,7 +532,7 @@ cdef bint cast__int8__int32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int8__int32__elements(<int8_in>data[0], <int32_out>data[1], attributes, 0, n, -1)
@@ -564,7 +563,7 @@ cdef bint cast__int8__int64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int8__int64__elements(<int8_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
@@ -597,7 +596,7 @@ cdef bint cast__int8__float16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int8__float16__elements(<int8_in>data[0], <float16_out>data[1], attributes, 0, n, -1)
@@ -628,7 +627,7 @@ cdef bint cast__int8__bfloat16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int8__bfloat16__elements(<int8_in>data[0], <bfloat16_out>data[1], attributes, 0, n, -1)
@@ -659,7 +658,7 @@ cdef bint cast__int8__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int8__float32__elements(<int8_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
@@ -690,7 +689,7 @@ cdef bint cast__int8__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int8__float64__elements(<int8_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -722,7 +721,7 @@ cdef bint cast__int8__complex64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int8__complex64__elements(<int8_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
@@ -754,7 +753,7 @@ cdef bint cast__int8__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int8__complex128__elements(<int8_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -788,7 +787,7 @@ cdef bint cast__int8__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int8__wide_integer__elements(<int8_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
@@ -819,7 +818,7 @@ cdef bint cast__int16__int32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int16__int32__elements(<int16_in>data[0], <int32_out>data[1], attributes, 0, n, -1)
@@ -850,7 +849,7 @@ cdef bint cast__int16__int64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int16__int64__elements(<int16_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
@@ -881,7 +880,7 @@ cdef bint cast__int16__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int16__float32__elements(<int16_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
@@ -912,7 +911,7 @@ cdef bint cast__int16__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int16__float64__elements(<int16_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -944,7 +943,7 @@ cdef bint cast__int16__complex64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int16__complex64__elements(<int16_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
@@ -976,7 +975,7 @@ cdef bint cast__int16__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int16__complex128__elements(<int16_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -1010,7 +1009,7 @@ cdef bint cast__int16__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int16__wide_integer__elements(<int16_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
@@ -1041,7 +1040,7 @@ cdef bint cast__int32__int64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int32__int64__elements(<int32_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
@@ -1072,7 +1071,7 @@ cdef bint cast__int32__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int32__float64__elements(<int32_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -1104,7 +1103,7 @@ cdef bint cast__int32__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int32__complex128__elements(<int32_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -1138,7 +1137,7 @@ cdef bint cast__int32__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int32__wide_integer__elements(<int32_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
@@ -1169,7 +1168,7 @@ cdef bint cast__int64__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int64__float64__elements(<int64_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -1201,7 +1200,7 @@ cdef bint cast__int64__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int64__complex128__elements(<int64_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -1233,7 +1232,7 @@ cdef bint cast__int64__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int64__wide_integer__elements(<int64_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
@@ -1264,7 +1263,7 @@ cdef bint cast__uint8__int16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__int16__elements(<uint8_in>data[0], <int16_out>data[1], attributes, 0, n, -1)
@@ -1295,7 +1294,7 @@ cdef bint cast__uint8__int32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__int32__elements(<uint8_in>data[0], <int32_out>data[1], attributes, 0, n, -1)
@@ -1326,7 +1325,7 @@ cdef bint cast__uint8__int64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__int64__elements(<uint8_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
@@ -1357,7 +1356,7 @@ cdef bint cast__uint8__uint16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__uint16__elements(<uint8_in>data[0], <uint16_out>data[1], attributes, 0, n, -1)
@@ -1388,7 +1387,7 @@ cdef bint cast__uint8__uint32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__uint32__elements(<uint8_in>data[0], <uint32_out>data[1], attributes, 0, n, -1)
@@ -1419,7 +1418,7 @@ cdef bint cast__uint8__uint64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__uint64__elements(<uint8_in>data[0], <uint64_out>data[1], attributes, 0, n, -1)
@@ -1452,7 +1451,7 @@ cdef bint cast__uint8__float16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__float16__elements(<uint8_in>data[0], <float16_out>data[1], attributes, 0, n, -1)
@@ -1483,7 +1482,7 @@ cdef bint cast__uint8__bfloat16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__bfloat16__elements(<uint8_in>data[0], <bfloat16_out>data[1], attributes, 0, n, -1)
@@ -1514,7 +1513,7 @@ cdef bint cast__uint8__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__float32__elements(<uint8_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
@@ -1545,7 +1544,7 @@ cdef bint cast__uint8__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__float64__elements(<uint8_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -1577,7 +1576,7 @@ cdef bint cast__uint8__complex64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__complex64__elements(<uint8_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
@@ -1609,7 +1608,7 @@ cdef bint cast__uint8__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__complex128__elements(<uint8_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -1641,7 +1640,7 @@ cdef bint cast__uint8__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__wide_integer__elements(<uint8_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
@@ -1672,7 +1671,7 @@ cdef bint cast__uint16__int32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint16__int32__elements(<uint16_in>data[0], <int32_out>data[1], attributes, 0, n, -1)
@@ -1703,7 +1702,7 @@ cdef bint cast__uint16__int64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint16__int64__elements(<uint16_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
@@ -1734,7 +1733,7 @@ cdef bint cast__uint16__uint32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint16__uint32__elements(<uint16_in>data[0], <uint32_out>data[1], attributes, 0, n, -1)
@@ -1765,7 +1764,7 @@ cdef bint cast__uint16__uint64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint16__uint64__elements(<uint16_in>data[0], <uint64_out>data[1], attributes, 0, n, -1)
@@ -1796,7 +1795,7 @@ cdef bint cast__uint16__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint16__float32__elements(<uint16_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
@@ -1827,7 +1826,7 @@ cdef bint cast__uint16__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint16__float64__elements(<uint16_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -1859,7 +1858,7 @@ cdef bint cast__uint16__complex64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint16__complex64__elements(<uint16_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
@@ -1891,7 +1890,7 @@ cdef bint cast__uint16__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint16__complex128__elements(<uint16_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -1923,7 +1922,7 @@ cdef bint cast__uint16__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint16__wide_integer__elements(<uint16_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
@@ -1954,7 +1953,7 @@ cdef bint cast__uint32__int64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint32__int64__elements(<uint32_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
@@ -1985,7 +1984,7 @@ cdef bint cast__uint32__uint64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint32__uint64__elements(<uint32_in>data[0], <uint64_out>data[1], attributes, 0, n, -1)
@@ -2016,7 +2015,7 @@ cdef bint cast__uint32__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint32__float64__elements(<uint32_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -2048,7 +2047,7 @@ cdef bint cast__uint32__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint32__complex128__elements(<uint32_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -2080,7 +2079,7 @@ cdef bint cast__uint32__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint32__wide_integer__elements(<uint32_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
@@ -2111,7 +2110,7 @@ cdef bint cast__uint64__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint64__float64__elements(<uint64_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -2143,7 +2142,7 @@ cdef bint cast__uint64__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint64__complex128__elements(<uint64_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -2175,7 +2174,7 @@ cdef bint cast__uint64__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint64__wide_integer__elements(<uint64_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
@@ -2208,7 +2207,7 @@ cdef bint cast__float16__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float16__float32__elements(<float16_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
@@ -2241,7 +2240,7 @@ cdef bint cast__float16__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float16__float64__elements(<float16_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -2275,7 +2274,7 @@ cdef bint cast__float16__complex64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float16__complex64__elements(<float16_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
@@ -2309,7 +2308,7 @@ cdef bint cast__float16__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float16__complex128__elements(<float16_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -2340,7 +2339,7 @@ cdef bint cast__bfloat16__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bfloat16__float32__elements(<bfloat16_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
@@ -2371,7 +2370,7 @@ cdef bint cast__bfloat16__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bfloat16__float64__elements(<bfloat16_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -2403,7 +2402,7 @@ cdef bint cast__bfloat16__complex64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bfloat16__complex64__elements(<bfloat16_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
@@ -2435,7 +2434,7 @@ cdef bint cast__bfloat16__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bfloat16__complex128__elements(<bfloat16_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -2466,7 +2465,7 @@ cdef bint cast__float32__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float32__float64__elements(<float32_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -2498,7 +2497,7 @@ cdef bint cast__float32__complex64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float32__complex64__elements(<float32_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
@@ -2530,7 +2529,7 @@ cdef bint cast__float32__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float32__complex128__elements(<float32_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -2563,7 +2562,7 @@ cdef bint cast__float64__float16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float64__float16__elements(<float64_in>data[0], <float16_out>data[1], attributes, 0, n, -1)
@@ -2594,7 +2593,7 @@ cdef bint cast__float64__bfloat16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float64__bfloat16__elements(<float64_in>data[0], <bfloat16_out>data[1], attributes, 0, n, -1)
@@ -2625,7 +2624,7 @@ cdef bint cast__float64__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float64__float32__elements(<float64_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
@@ -2656,7 +2655,7 @@ cdef bint cast__float64__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float64__float64__elements(<float64_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -2688,7 +2687,7 @@ cdef bint cast__float64__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float64__complex128__elements(<float64_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -2723,7 +2722,7 @@ cdef bint cast__complex64__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__complex64__complex128__elements(<complex64_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -2754,7 +2753,7 @@ cdef bint cast__wide_integer__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__wide_integer__float64__elements(<wide_integer_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -2786,7 +2785,7 @@ cdef bint cast__wide_integer__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__wide_integer__complex128__elements(<wide_integer_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -2799,7 +2798,7 @@ cdef bint cast__wide_integer__complex128(
     return True
 
 
-DIGEST = "0d61f0ff6c01dce3"
+DIGEST = "ada9b8c44131607d"
 LOOPS = {
     "cast__bool__int8": <size_t>cast__bool__int8,
     "cast__bool__int16": <size_t>cast__bool__int16,

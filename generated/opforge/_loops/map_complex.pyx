@@ -5,7 +5,6 @@ The last block reaches back over the one before it, so that no scalar tail is le
 """
 
 from libc.math cimport INFINITY, NAN
-from libc.string cimport memcpy
 
 from .abi cimport BLOCK, Attribute
 from .dtypes cimport *
@@ -35,7 +34,7 @@ cdef bint complex__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return complex__float32__elements(<float32_in>data[0], <float32_in>data[1], <complex64_out>data[2], attributes, 0, n, -1)
@@ -81,7 +80,7 @@ cdef bint complex__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return complex__float64__elements(<float64_in>data[0], <float64_in>data[1], <complex128_out>data[2], attributes, 0, n, -1)
@@ -131,7 +130,7 @@ cdef bint complex_grad__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[5]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 5)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return complex_grad__float32__elements(<complex64_in>data[0], <float32_in>data[1], <float32_in>data[2], <float32_out>data[3], <float32_out>data[4], attributes, 0, n, -1)
@@ -166,7 +165,7 @@ cdef bint complex_grad__float32__summand_0(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[4]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 4)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return complex_grad__float32__summand_0__elements(<complex64_in>data[0], <float32_in>data[1], <float32_in>data[2], <float64_out>data[3], attributes, 0, n, -1)
@@ -201,7 +200,7 @@ cdef bint complex_grad__float32__summand_1(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[4]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 4)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return complex_grad__float32__summand_1__elements(<complex64_in>data[0], <float32_in>data[1], <float32_in>data[2], <float64_out>data[3], attributes, 0, n, -1)
@@ -237,7 +236,7 @@ cdef bint complex_grad__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[5]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 5)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return complex_grad__float64__elements(<complex128_in>data[0], <float64_in>data[1], <float64_in>data[2], <float64_out>data[3], <float64_out>data[4], attributes, 0, n, -1)
@@ -270,7 +269,7 @@ cdef bint complex_grad__float64__summand_0(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[4]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 4)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return complex_grad__float64__summand_0__elements(<complex128_in>data[0], <float64_in>data[1], <float64_in>data[2], <float64_out>data[3], attributes, 0, n, -1)
@@ -303,7 +302,7 @@ cdef bint complex_grad__float64__summand_1(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[4]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 4)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return complex_grad__float64__summand_1__elements(<complex128_in>data[0], <float64_in>data[1], <float64_in>data[2], <float64_out>data[3], attributes, 0, n, -1)
@@ -316,7 +315,7 @@ cdef bint complex_grad__float64__summand_1(
     return True
 
 
-DIGEST = "ed645c2e812129f5"
+DIGEST = "d957f65ed726b8d4"
 LOOPS = {
     "complex__float32": <size_t>complex__float32,
     "complex__float64": <size_t>complex__float64,

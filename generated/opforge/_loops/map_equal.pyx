@@ -5,7 +5,6 @@ The last block reaches back over the one before it, so that no scalar tail is le
 """
 
 from libc.math cimport INFINITY, NAN
-from libc.string cimport memcpy
 
 from .abi cimport BLOCK, Attribute
 from .dtypes cimport *
@@ -36,7 +35,7 @@ cdef bint equal__bool(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__bool__elements(<bool_in>data[0], <bool_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -81,7 +80,7 @@ cdef bint equal__int8(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__int8__elements(<int8_in>data[0], <int8_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -128,7 +127,7 @@ cdef bint equal__int16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__int16__elements(<int16_in>data[0], <int16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -175,7 +174,7 @@ cdef bint equal__int32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__int32__elements(<int32_in>data[0], <int32_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -222,7 +221,7 @@ cdef bint equal__int64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__int64__elements(<int64_in>data[0], <int64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -267,7 +266,7 @@ cdef bint equal__uint8(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__uint8__elements(<uint8_in>data[0], <uint8_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -314,7 +313,7 @@ cdef bint equal__uint16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__uint16__elements(<uint16_in>data[0], <uint16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -361,7 +360,7 @@ cdef bint equal__uint32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__uint32__elements(<uint32_in>data[0], <uint32_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -408,7 +407,7 @@ cdef bint equal__uint64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__uint64__elements(<uint64_in>data[0], <uint64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -461,7 +460,7 @@ cdef bint equal__float16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__float16__elements(<float16_in>data[0], <float16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -514,7 +513,7 @@ cdef bint equal__bfloat16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__bfloat16__elements(<bfloat16_in>data[0], <bfloat16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -561,7 +560,7 @@ cdef bint equal__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__float32__elements(<float32_in>data[0], <float32_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -608,7 +607,7 @@ cdef bint equal__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__float64__elements(<float64_in>data[0], <float64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -667,7 +666,7 @@ cdef bint equal__complex64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__complex64__elements(<complex64_in>data[0], <complex64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -716,7 +715,7 @@ cdef bint equal__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__complex128__elements(<complex128_in>data[0], <complex128_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -765,7 +764,7 @@ cdef bint equal__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__wide_integer__elements(<wide_integer_in>data[0], <wide_integer_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -790,7 +789,7 @@ cdef bint equal__wide_integer(
     return True
 
 
-DIGEST = "c3b0c2737d3a19aa"
+DIGEST = "7c0bbae6e757aa49"
 LOOPS = {
     "equal__bool": <size_t>equal__bool,
     "equal__int8": <size_t>equal__int8,

@@ -5,7 +5,6 @@ The last block reaches back over the one before it, so that no scalar tail is le
 """
 
 from libc.math cimport INFINITY, NAN
-from libc.string cimport memcpy
 
 from .abi cimport BLOCK, Attribute
 from .dtypes cimport *
@@ -36,7 +35,7 @@ cdef bint equal_all__bool(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     return equal_all__bool__elements(<bool_in>data[0], <bool_in>data[1], attributes, 0, n, -1)
 
 
@@ -60,7 +59,7 @@ cdef bint equal_all__int8(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     return equal_all__int8__elements(<int8_in>data[0], <int8_in>data[1], attributes, 0, n, -1)
 
 
@@ -84,7 +83,7 @@ cdef bint equal_all__int16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     return equal_all__int16__elements(<int16_in>data[0], <int16_in>data[1], attributes, 0, n, -1)
 
 
@@ -108,7 +107,7 @@ cdef bint equal_all__int32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     return equal_all__int32__elements(<int32_in>data[0], <int32_in>data[1], attributes, 0, n, -1)
 
 
@@ -132,7 +131,7 @@ cdef bint equal_all__int64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     return equal_all__int64__elements(<int64_in>data[0], <int64_in>data[1], attributes, 0, n, -1)
 
 
@@ -156,7 +155,7 @@ cdef bint equal_all__uint8(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     return equal_all__uint8__elements(<uint8_in>data[0], <uint8_in>data[1], attributes, 0, n, -1)
 
 
@@ -180,7 +179,7 @@ cdef bint equal_all__uint16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     return equal_all__uint16__elements(<uint16_in>data[0], <uint16_in>data[1], attributes, 0, n, -1)
 
 
@@ -204,7 +203,7 @@ cdef bint equal_all__uint32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     return equal_all__uint32__elements(<uint32_in>data[0], <uint32_in>data[1], attributes, 0, n, -1)
 
 
@@ -228,7 +227,7 @@ cdef bint equal_all__uint64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     return equal_all__uint64__elements(<uint64_in>data[0], <uint64_in>data[1], attributes, 0, n, -1)
 
 
@@ -258,7 +257,7 @@ cdef bint equal_all__float16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     return equal_all__float16__elements(<float16_in>data[0], <float16_in>data[1], attributes, 0, n, -1)
 
 
@@ -288,7 +287,7 @@ cdef bint equal_all__bfloat16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     return equal_all__bfloat16__elements(<bfloat16_in>data[0], <bfloat16_in>data[1], attributes, 0, n, -1)
 
 
@@ -312,7 +311,7 @@ cdef bint equal_all__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     return equal_all__float32__elements(<float32_in>data[0], <float32_in>data[1], attributes, 0, n, -1)
 
 
@@ -336,7 +335,7 @@ cdef bint equal_all__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     return equal_all__float64__elements(<float64_in>data[0], <float64_in>data[1], attributes, 0, n, -1)
 
 
@@ -362,7 +361,7 @@ cdef bint equal_all__complex64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     return equal_all__complex64__elements(<complex64_in>data[0], <complex64_in>data[1], attributes, 0, n, -1)
 
 
@@ -388,7 +387,7 @@ cdef bint equal_all__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     return equal_all__complex128__elements(<complex128_in>data[0], <complex128_in>data[1], attributes, 0, n, -1)
 
 
@@ -414,11 +413,11 @@ cdef bint equal_all__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 2)
     return equal_all__wide_integer__elements(<wide_integer_in>data[0], <wide_integer_in>data[1], attributes, 0, n, -1)
 
 
-DIGEST = "4a55369d5995d00d"
+DIGEST = "79713fdc31a1cdd1"
 LOOPS = {
     "equal_all__bool": <size_t>equal_all__bool,
     "equal_all__int8": <size_t>equal_all__int8,

@@ -5,7 +5,6 @@ The last block reaches back over the one before it, so that no scalar tail is le
 """
 
 from libc.math cimport INFINITY, NAN
-from libc.string cimport memcpy
 
 from .abi cimport BLOCK, Attribute
 from .dtypes cimport *
@@ -36,7 +35,7 @@ cdef bint less_than__bool(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__bool__elements(<bool_in>data[0], <bool_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -81,7 +80,7 @@ cdef bint less_than__int8(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__int8__elements(<int8_in>data[0], <int8_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -128,7 +127,7 @@ cdef bint less_than__int16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__int16__elements(<int16_in>data[0], <int16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -175,7 +174,7 @@ cdef bint less_than__int32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__int32__elements(<int32_in>data[0], <int32_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -222,7 +221,7 @@ cdef bint less_than__int64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__int64__elements(<int64_in>data[0], <int64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -267,7 +266,7 @@ cdef bint less_than__uint8(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__uint8__elements(<uint8_in>data[0], <uint8_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -314,7 +313,7 @@ cdef bint less_than__uint16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__uint16__elements(<uint16_in>data[0], <uint16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -361,7 +360,7 @@ cdef bint less_than__uint32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__uint32__elements(<uint32_in>data[0], <uint32_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -408,7 +407,7 @@ cdef bint less_than__uint64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__uint64__elements(<uint64_in>data[0], <uint64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -464,7 +463,7 @@ cdef bint less_than__float16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__float16__elements(<float16_in>data[0], <float16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -520,7 +519,7 @@ cdef bint less_than__bfloat16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__bfloat16__elements(<bfloat16_in>data[0], <bfloat16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -567,7 +566,7 @@ cdef bint less_than__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__float32__elements(<float32_in>data[0], <float32_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -614,7 +613,7 @@ cdef bint less_than__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__float64__elements(<float64_in>data[0], <float64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -676,7 +675,7 @@ cdef bint less_than__complex64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__complex64__elements(<complex64_in>data[0], <complex64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -728,7 +727,7 @@ cdef bint less_than__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__complex128__elements(<complex128_in>data[0], <complex128_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -779,7 +778,7 @@ cdef bint less_than__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    memcpy(data, shared, sizeof(data))
+    copy_pointers(data, shared, 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__wide_integer__elements(<wide_integer_in>data[0], <wide_integer_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -804,7 +803,7 @@ cdef bint less_than__wide_integer(
     return True
 
 
-DIGEST = "defae305be47807d"
+DIGEST = "8a81de03f3d41028"
 LOOPS = {
     "less_than__bool": <size_t>less_than__bool,
     "less_than__int8": <size_t>less_than__int8,

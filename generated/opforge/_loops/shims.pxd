@@ -34,6 +34,14 @@ cdef extern from "shims.h" nogil:
     int narrow_float16_natively "opforge_narrow_float16"(void* out, const float* source, int n)
 
 
+cdef inline void copy_pointers(char** out, char** source, int n) noexcept nogil:
+    """One by one: a vector load would wait until the caller's separate stores had landed."""
+    cdef volatile size_t* words = <volatile size_t*>source
+    cdef int k
+    for k in range(n):
+        out[k] = <char*>words[k]
+
+
 cdef inline void prefetch_lines(const char* start, Py_ssize_t size) noexcept nogil:
     """All but the last line of a run that is not aligned."""
     cdef Py_ssize_t line

@@ -148,7 +148,7 @@ def test_stack_counts(dtype, rng):
                 check(Call("stack_grad", check(Call("stack", xs, axis)), axis))
 
 
-@pytest.mark.parametrize("megabytes", [6, 21])
+@pytest.mark.parametrize("megabytes", [1, 11, 21])
 @pytest.mark.parametrize(
     ("count", "width"), [(7, 1), (70, 3), (26, 16), (3, 17), (70, 20), (9, 99), (5, 1027)]
 )

@@ -5,6 +5,7 @@ array's order. Short ones are interleaved, a block of rows and a band of strands
 processor fetches ahead in only a few strands by itself, so in a large call we ask for them.
 """
 
+from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from opforge_runtime.core.dtypes cimport cast
@@ -25,6 +26,7 @@ cdef enum:
     # From here on, it matters little whether a streamed run ends on a cache line.
     VERY_LONG_RUN = 1024
     PIECE = 16 << 10
+    AHEAD = 4096
     FEW_STRANDS = 4
     BAND = 64
     # The scratch has four areas: staged strands, a strand before its cast, and joined rows.
@@ -103,8 +105,18 @@ cdef void weave_band(const Job* job, Weave* band) noexcept nogil:
     cdef char* woven
     cdef char* line
     cdef Fetch fetch
+    cdef int64_t offsets[BAND]
     if is_element_size(job.width):
         (tile_loops.interleave if job.joining else tile_loops.deinterleave)(band)
+        return
+    if job.joining and (band.count > FEW_STRANDS or job.width > 2 * LINE):
+        # Row by row, so that it writes in order.
+        for k in range(band.count):
+            offsets[k] = band.lines[k] - band.lines[0]
+        fetch = plain_fetch(band.woven, job.width, band.lines[0], 1, band.count, job.width)
+        fetch.rows, fetch.repeats = offsets, band.length
+        fetch.out_step, fetch.table_step = band.stride, job.width
+        row_loops.fetch(&fetch)
         return
     for k in range(band.count):
         woven, line = band.woven + k * job.width, band.lines[k]
@@ -180,15 +192,26 @@ cdef bint all_plain(const Job* job) noexcept:
     return job.joined.contiguous and not job.joined.swapped
 
 
+cdef bint suits_runs(const Job* job, bint large) noexcept:
+    """In the cache, a call for each run is felt up to far longer ones."""
+    if large:
+        return job.long_runs or job.width >= LINE
+    if job.joining and job.outer > 1 and job.width < VERY_LONG_RUN and all_plain(job):
+        return False
+    return job.long_runs
+
+
 cdef int run_job(Job* job) except -1:
     cdef Py_ssize_t nbytes = job.outer * job.count * job.width
-    cdef Py_ssize_t least = STREAM // (8 if job.count > FEW_STRANDS else 2)
-    cdef bint large = nbytes >= least and job.outer > 1 and all_plain(job)
-    if job.long_runs or (large and job.width >= LINE):
+    cdef Py_ssize_t least = STREAM // (8 if job.count > FEW_STRANDS and job.width < PIECE else 4)
+    cdef bint large = nbytes >= least and all_plain(job)
+    if suits_runs(job, large):
         if job.width < VERY_LONG_RUN and job.width & (15 if job.joining else LINE - 1):
             job.stream = False
-        if large and job.width < PIECE and (job.joining or not job.stream):
-            job.ahead = divide_up(PIECE, job.count * job.width) * job.width
+        if large and (job.joining or not job.stream):
+            job.ahead = AHEAD if job.outer == 1 else min(
+                AHEAD, divide_up(PIECE, job.count * job.width) * job.width
+            )
         return run(copy_runs, job, divide_up(nbytes, PIECE), 2.0 * nbytes)
     # Each strand gives a block some cache lines at least.
     job.block = max(PIECE // (min(job.count, BAND) * job.width), divide_up(1024, job.width))

@@ -230,6 +230,19 @@ cdef inline void move(char* out, const char* source, Py_ssize_t nbytes, int piec
         move_piece(out + nbytes - piece, source + nbytes - piece, piece)
 
 
+cdef void fetch_near(Fetch job) noexcept nogil:
+    """`fetch_long` with nothing to decide for each row, which would take as long as a short one."""
+    cdef Py_ssize_t repeat, i
+    for repeat in range(job.repeats):
+        for i in range(job.count):
+            move_long(
+                job.out + i * job.out_stride,
+                job.table + (job.rows[i] if job.rows else i) * job.table_stride, job.nbytes, NULL,
+            )
+        job.out += job.out_step
+        job.table += job.table_step
+
+
 cdef void fetch_long(Fetch job) noexcept nogil:
     cdef Py_ssize_t repeat, i, row, nbytes = job.nbytes
     cdef Py_ssize_t ahead = min(MOST_ROWS_AHEAD, 1 + AHEAD // nbytes)
@@ -261,7 +274,9 @@ cdef void fetch(const Fetch* job) noexcept nogil:
     cdef Py_ssize_t nbytes = job.nbytes
     if not job.count:
         return
-    if nbytes > 128 or (
+    if 128 < nbytes <= 2 * LEAD and not (job.holes or job.stream or job.far):
+        fetch_near(job[0])
+    elif nbytes > 128 or (
         job.stream and nbytes >= 32 and not nbytes & 15 and job.out_stride == nbytes
     ):
         fetch_long(job[0])

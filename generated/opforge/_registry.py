@@ -1467,4 +1467,4 @@ OPS = (
     ),
 )
 
-SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '55006c1799aa70b5', 'map_less_than': '8a81de03f3d41028', 'map_less_equal': '671c2e047de86815', 'map_greater_than': '2824100b8ef18fb4', 'map_greater_equal': 'b5b12ea5ee927aa3', 'map_equal': '7c0bbae6e757aa49', 'map_not_equal': '2e88e15b831b4de7', 'map_equal_all': '79713fdc31a1cdd1', 'map_complex': 'd957f65ed726b8d4', 'casts': 'ada9b8c44131607d', 'sums': 'b1666d099e6c8ccd'})
+SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '819f2807aad88f1f', 'map_less_than': 'fd42916d53b0fafd', 'map_less_equal': '1971af80105a0b6c', 'map_greater_than': '5f45070e810466ce', 'map_greater_equal': '0610baa8a5f41940', 'map_equal': '27e0d45cea695949', 'map_not_equal': '45a1211499350d67', 'map_equal_all': 'fb7689e786bc94c9', 'map_complex': '75bff21cae75848e', 'casts': '5f5c63014c61dca9', 'sums': '4282633b6e5f8e50'})

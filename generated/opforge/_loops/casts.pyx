@@ -2798,7 +2798,7 @@ cdef bint cast__wide_integer__complex128(
     return True
 
 
-DIGEST = "ada9b8c44131607d"
+DIGEST = "5f5c63014c61dca9"
 LOOPS = {
     "cast__bool__int8": <size_t>cast__bool__int8,
     "cast__bool__int16": <size_t>cast__bool__int16,

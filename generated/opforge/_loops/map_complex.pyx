@@ -315,7 +315,7 @@ cdef bint complex_grad__float64__summand_1(
     return True
 
 
-DIGEST = "d957f65ed726b8d4"
+DIGEST = "75bff21cae75848e"
 LOOPS = {
     "complex__float32": <size_t>complex__float32,
     "complex__float64": <size_t>complex__float64,

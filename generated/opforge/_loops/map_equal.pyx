@@ -789,7 +789,7 @@ cdef bint equal__wide_integer(
     return True
 
 
-DIGEST = "7c0bbae6e757aa49"
+DIGEST = "27e0d45cea695949"
 LOOPS = {
     "equal__bool": <size_t>equal__bool,
     "equal__int8": <size_t>equal__int8,

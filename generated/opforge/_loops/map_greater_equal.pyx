@@ -803,7 +803,7 @@ cdef bint greater_equal__wide_integer(
     return True
 
 
-DIGEST = "b5b12ea5ee927aa3"
+DIGEST = "0610baa8a5f41940"
 LOOPS = {
     "greater_equal__bool": <size_t>greater_equal__bool,
     "greater_equal__int8": <size_t>greater_equal__int8,

@@ -803,7 +803,7 @@ cdef bint greater_than__wide_integer(
     return True
 
 
-DIGEST = "2824100b8ef18fb4"
+DIGEST = "5f45070e810466ce"
 LOOPS = {
     "greater_than__bool": <size_t>greater_than__bool,
     "greater_than__int8": <size_t>greater_than__int8,

@@ -803,7 +803,7 @@ cdef bint less_equal__wide_integer(
     return True
 
 
-DIGEST = "671c2e047de86815"
+DIGEST = "1971af80105a0b6c"
 LOOPS = {
     "less_equal__bool": <size_t>less_equal__bool,
     "less_equal__int8": <size_t>less_equal__int8,

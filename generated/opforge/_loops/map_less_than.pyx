@@ -803,7 +803,7 @@ cdef bint less_than__wide_integer(
     return True
 
 
-DIGEST = "8a81de03f3d41028"
+DIGEST = "fd42916d53b0fafd"
 LOOPS = {
     "less_than__bool": <size_t>less_than__bool,
     "less_than__int8": <size_t>less_than__int8,

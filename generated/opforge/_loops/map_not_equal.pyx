@@ -789,7 +789,7 @@ cdef bint not_equal__wide_integer(
     return True
 
 
-DIGEST = "2e88e15b831b4de7"
+DIGEST = "45a1211499350d67"
 LOOPS = {
     "not_equal__bool": <size_t>not_equal__bool,
     "not_equal__int8": <size_t>not_equal__int8,

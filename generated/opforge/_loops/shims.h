@@ -80,8 +80,7 @@ static inline __m512i opforge_round_16_bfloat16(const float* source) {
 #endif
 
 #ifdef __AVX2__
-static inline __m256i opforge_round_bfloat16(const float* source) {
-    __m256 values = _mm256_loadu_ps(source);
+static inline __m256i opforge_round_bfloat16(__m256 values) {
     __m256i bits = _mm256_castps_si256(values), high = _mm256_srli_epi32(bits, 16);
     __m256i bias = _mm256_add_epi32(_mm256_and_si256(high, _mm256_set1_epi32(1)), _mm256_set1_epi32(0x7FFF));
     return _mm256_blendv_epi8(
@@ -106,11 +105,16 @@ static inline int opforge_narrow_bfloat16(void* out, const float* source, int n)
 #ifdef __AVX2__
     for (; i + 16 <= n; i += 16)
         _mm256_storeu_si256((void*)((uint16_t*)out + i), _mm256_permute4x64_epi64(
-            _mm256_packus_epi32(opforge_round_bfloat16(source + i), opforge_round_bfloat16(source + i + 8)), 0xD8));
+            _mm256_packus_epi32(
+                opforge_round_bfloat16(_mm256_loadu_ps(source + i)), opforge_round_bfloat16(_mm256_loadu_ps(source + i + 8))), 0xD8));
     for (; i + 8 <= n; i += 8) {
-        __m256i rounded = opforge_round_bfloat16(source + i);
+        __m256i rounded = opforge_round_bfloat16(_mm256_loadu_ps(source + i));
         _mm_storeu_si128((void*)((uint16_t*)out + i),
             _mm_packus_epi32(_mm256_castsi256_si128(rounded), _mm256_extracti128_si256(rounded, 1)));
+    }
+    for (; i + 4 <= n; i += 4) {
+        __m128i rounded = _mm256_castsi256_si128(opforge_round_bfloat16(_mm256_castps128_ps256(_mm_loadu_ps(source + i))));
+        _mm_storel_epi64((void*)((uint16_t*)out + i), _mm_packus_epi32(rounded, rounded));
     }
 #endif
     return i;

@@ -2216,7 +2216,7 @@ sums__float64.finish = finish__float64
 sums__float64.narrow = narrow__float64
 
 
-DIGEST = "b1666d099e6c8ccd"
+DIGEST = "4282633b6e5f8e50"
 LOOPS = {
     "sums__bool": <size_t>&sums__bool,
     "sums__uint8": <size_t>&sums__uint8,

@@ -21,7 +21,7 @@ def test_multiplying_by_an_inverse_divides_exactly():
         shift, factor = divmod(launch._inverse(divisor), 2**32)
         last = (launch.HUGE - 1) // divisor * divisor
         for number in (divisor - 1, max(0, last - 1), last, launch.HUGE - 1):
-            assert number * factor >> shift == number // divisor
+            assert 2 * number * factor >> 32 >> shift == number // divisor
 
 
 @pytest.mark.parametrize("name", ["less_than", "equal_all", "gather", "stack"])
@@ -29,6 +29,41 @@ def test_the_last_batch(host, rng, name):
     for rows in (3 * LARGE + k for k in (-3, 0, 3, 3 * 257)):
         check(OnDevice(host, sized_call(name, "int16", rows, 8, rng)))
     check(OnDevice(host, sized_call(name, "int16", LARGE + 1, 17, rng)))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float32", "float64"])
+def test_items_that_end_in_the_next_row(host, rng, kernels, dtype):
+    for width in (2, 3, 5, 7, 14, 15, 17, 1031):
+        x = data.coarse(rng, (3, LARGE // width | 1, width), dtype)
+        for y in (x[1, 1], x[:, :, :1].copy(), x[:, :1], layouts.padded_rows(x[::-1])):
+            check(OnDevice(host, Call("less_than", x, y)))
+        assert kernels.last("map")["ragged"] or (dtype == "float64" and not width % 2)
+    check(OnDevice(host, Call("less_than", x[:, :, :1], x[0, 0, ::-1])))
+    check(OnDevice(host, Call("flatten", data.coarse(rng, (3, LARGE + 1), dtype).T)))
+
+
+def test_a_difference_is_found_at_the_ends_of_odd_rows(host):
+    x = np.zeros((1001, 19), "uint8")
+    for place in ((0, 18), (1, 0), (1000, 15), (1000, 16), (1000, 18)):
+        y = layouts.padded_rows(x)
+        assert ops.equal_all(host.put(x), host.put(y)) is True
+        y[place] = 1
+        assert ops.equal_all(host.put(x), host.put(y)) is False
+
+
+def test_few_items_that_lie_far_apart(opencl, rng):
+    """Only the pages that are used take memory."""
+    step, x = launch.HUGE // 2 + 1, data.coarse(rng, (3, LARGE + 1), "uint8")
+    if opencl.queue.device.max_mem_alloc_size < 3 * step:
+        pytest.skip("the device has no buffers past 2 GiB")
+    memory = opencl.arrays.empty(opencl.queue, 2 * step + x.shape[1], "uint8")
+    for k, row in enumerate(x):
+        memory[k * step :][: len(row)].set(row)
+    for order, offset in ((1, 0), (-1, 2 * step)):
+        place = {"data": memory.data, "offset": offset, "strides": (order * step, 1)}
+        far = opencl.arrays.Array(opencl.queue, x.shape, x.dtype, **place)
+        assert_same_bits(opencl.get(ops.less_than(far, opencl.put(x[1]))), x[::order] < x[1])
+        assert_same_bits(opencl.get(ops.gather(far, [5, -1], 1)), x[::order, [5, -1]].copy())
 
 
 def test_a_difference_is_found_in_any_item_of_a_batch(host):

@@ -17,6 +17,15 @@ typedef unsigned long long uint64_t;
 #define GROUP ((int64_t)blockIdx.x)
 #define GROUPS ((int64_t)gridDim.x)
 #define BARRIER() __syncthreads()
+#define HIGH_PRODUCT __umulhi
+#define ADVANCED advanced
+
+/* Unless the sum is hidden from the compiler, it adds the bytes again for every access. */
+DEVICE char* advanced(char* pointer, int64_t bytes) {
+    uint64_t address = __cvta_generic_to_global(pointer);
+    asm("add.s64 %0, %0, %1;" : "+l"(address) : "l"(bytes));
+    return (char*)__cvta_global_to_generic(address);
+}
 
 #define bits_of_float __float_as_uint
 #define float_of_bits __uint_as_float

@@ -17,7 +17,7 @@ from opforge_runtime.errors import DTypeError
 
 #: Smaller calls share one general kernel, since compiling a special one would never pay.
 LARGE = 1 << 14
-#: From this many items on, their numbers take 64 bits.
+#: From this many items on, their numbers take 64 bits. So do places this many bytes away.
 HUGE = 1 << 31
 #: A general kernel has room for this many axes, so that few ranks need one of their own.
 RANK = 4
@@ -56,22 +56,33 @@ def render(template: str, **context: Any) -> str:
 
 
 def walk(axes: Sequence[Axis]) -> dict[str, int | Sequence[int]]:
-    """The words with which the templates' `locate` finds an item in each operand."""
+    """The words with which the templates' `locate` finds an item in each operand.
+
+    `far` tells `launch` that an operand reaches further than 32 bits count.
+    """
     n = math.prod(axis.size for axis in axes)
     if n < LARGE:
         axes = [*axes, *[Axis(1, (0,) * len(axes[0].strides))] * (-len(axes) % RANK)]
+    # The divisions give how many steps lie before an item along each axis, all turns counted. With
+    # what a step adds beyond a whole turn of the axis inside it, no remainders are needed.
+    turns = [[0] * len(axes[0].strides), *([x * size for x in strides] for size, strides in axes)]
     return {
         "n": n,
         "shape": [axis.size for axis in axes],
         "inverses": [_inverse(axis.size or 1) for axis in axes],
-        "strides": [stride for axis in axes for stride in axis.strides],
+        "far": any(sum(map(abs, operand)) >= HUGE for operand in zip(*turns, strict=True)),
+        "jumps": [
+            stride - turn
+            for axis, inside in zip(axes, turns, strict=False)
+            for stride, turn in zip(axis.strides, inside, strict=True)
+        ],
     }
 
 
 def _inverse(divisor: int) -> int:
     """A shift above a 32-bit factor, which together divide any number below HUGE exactly."""
-    shift = 31 + (divisor - 1).bit_length()
-    return shift << 32 | -(-(1 << shift) // divisor)
+    shift = (divisor - 1).bit_length()
+    return shift << 32 | -(-(1 << 31 + shift) // divisor)
 
 
 def batch(axes: Sequence[Axis], most: int) -> int:
@@ -103,7 +114,11 @@ def launch(
         return
     lengths = tuple((k, None if isinstance(v, int) else len(v)) for k, v in words.items())
     needed = 0 if groups else -(-items // (each * device.group_size))
-    static |= {"each": each, "huge": items >= HUGE, "loops": needed > MOST_GROUPS}
+    shape = words.get("shape", ())
+    assert not isinstance(shape, int)
+    huge = max(items, math.prod(shape)) >= HUGE
+    static |= {"each": each, "huge": huge, "far": huge or words.get("far", False)}
+    static["loops"] = needed > MOST_GROUPS
     key = (template, tuple(buffers), lengths, *static.items())
     if key not in device.kernels:
         names = {"buffers": tuple(buffers), "words": dict(lengths)}

@@ -1,5 +1,6 @@
 """Elementwise kernels over any layout, and with them copies and fills."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from opforge_runtime.device.layout import VECTOR, Axis
 
 #: A thread takes at most this many elements, since each is another copy of the function's code.
 ELEMENTS = 16
+#: Rows that divide into items of this many elements take fewer instructions so than ragged.
+WITHIN_ROWS = 4
 #: The sides of tiles. The larger one reads longer runs, and starts fewer threads.
 TILES = 64, 32
 
@@ -44,6 +47,8 @@ class Port(NamedTuple):
     #: Of each element, and of a thread's neighbouring ones if they move as a vector.
     alignment: int
     vector_alignment: int
+    #: Whether its elements in one item may lie in two places.
+    breaks: bool
 
 
 def run_map(
@@ -71,57 +76,76 @@ def run_map(
         if isinstance(operand.data, bytes):
             words[f"scalar{k}"] = np.frombuffer(operand.data.ljust(16, b"\0"), np.int64).tolist()
 
-    def queue(
-        axes: list[Axis], access: Sequence[str], start: int = 0, vector: int = 1, tile: int = 0
-    ) -> None:
+    def queue(access: Sequence[str], vector: int = 1, ragged: bool = False, tile: int = 0) -> None:
         ports = tuple(
             Port(
                 how if array else "scalar" if operand.data else "none",
                 *operand[1:],
                 _element_alignment(array) if array else 0,
                 layout.alignment(vector * array.dtype.itemsize) if array and how == "vector" else 0,
+                ragged and not _runs_on(axes, k),
             )
-            for how, operand, array in zip(access, operands, arrays, strict=True)
+            for k, (how, operand, array) in enumerate(zip(access, operands, arrays, strict=True))
         )
-        buffers = {
-            f"data{k}": array and array.view((), (), start * axes[0].strides[k])
-            for k, array in enumerate(arrays)
+        extra: dict[str, int | Sequence[int]] = {
+            "steps": [stride for axis in axes[: 2 if tile else 1] for stride in axis.strides]
         }
-        extra = {"sides": [axis.size for axis in axes[:2]]} if tile else {}
-        steps = [stride for axis in axes[: 2 if tile else 1] for stride in axis.strides]
-        items = _tiles(axes, tile) if tile else layout.coarsen(axes, vector)
-        each = batch(items, _most_items(vector, sizes))
+        if tile:
+            items, extra["sides"] = _tiles(axes, tile), [axis.size for axis in axes[:2]]
+        elif ragged:
+            items = [Axis(size, (*strides, int(not k))) for k, (size, strides) in enumerate(axes)]
+            extra["n"], extra["tail"] = divmod(math.prod(shape), vector)
+        else:
+            items = layout.coarsen(axes, vector)
+        each = batch([Axis(math.prod(shape) // vector, ())], _most_items(vector, sizes))
         launch(
             device,
             "tiled_map" if tile else "map",
-            buffers | {"failed": failed},
-            walk(items) | words | extra | {"steps": steps},
+            {f"data{k}": array for k, array in enumerate(arrays)} | {"failed": failed},
+            walk(items) | words | extra,
             groups=math.prod(axis.size for axis in items) if tile else None,
             each=tile * tile // device.group_size if tile else each,
             function=function,
             ports=ports,
             inputs=len(inputs),
             vector=vector,
+            ragged=ragged,
             reduces=failed is not None,
             tile=tile,
         )
 
-    general, sizes = ["strided"] * len(operands), [x.dtype.itemsize for x in arrays if x] or [1]
+    sizes = [x.dtype.itemsize for x in arrays if x] or [1]
     crossing, tile = _crossing(device, axes, arrays[: len(inputs)])
     if math.prod(shape) < LARGE:
-        queue(axes, general)
+        queue(["strided"] * len(operands))
     elif crossing:
         axes.insert(1, axes.pop(crossing))
         crossed = [k < len(inputs) and _crosses(axes, 1, k) for k in range(len(operands))]
-        queue(axes, ["crossed" if each else "strided" for each in crossed], tile=tile)
+        queue(["crossed" if each else "strided" for each in crossed], tile=tile)
     else:
-        # No more than fills the widest operand's accesses, so that neighbours' accesses adjoin.
-        vector = VECTOR // layout.alignment(max(sizes))
-        if len(axes) > 1:
-            vector = math.gcd(vector, axes[0].size)
-        queue(axes, [_access(axes, k, x, vector) for k, x in enumerate(arrays)], vector=vector)
-        if tail := axes[0].size % vector:
-            queue([Axis(tail, axes[0].strides)], general, start=axes[0].size - tail)
+        vector, ragged = _neighbours(axes, max(sizes), range(len(inputs), len(operands)))
+        queue([_access(axes, k, x, vector, ragged) for k, x in enumerate(arrays)], vector, ragged)
+
+
+def _neighbours(axes: list[Axis], widest: int, outputs: range) -> tuple[int, bool]:
+    """How many elements make an item, and whether items may cross the ends of rows."""
+    # No more than fills the widest operand's accesses, so that neighbours' accesses adjoin.
+    vector = VECTOR // layout.alignment(widest)
+    if len(axes) == 1:
+        return vector, vector > 1
+    row, across = axes[0].size, vector
+    # An item lies in two rows at most.
+    while across > row + math.gcd(across, row):
+        across //= 2
+    within = math.gcd(vector, row)
+    if within < min(across, WITHIN_ROWS) and all(_runs_on(axes, k) for k in outputs):
+        return across, True
+    return within, False
+
+
+def _runs_on(axes: list[Axis], k: int) -> bool:
+    """Whether an operand takes the same step from a row's end to the next row as within one."""
+    return all(b.strides[k] == a.strides[k] * a.size for a, b in itertools.pairwise(axes))
 
 
 def _most_items(vector: int, sizes: Sequence[int]) -> int:
@@ -133,16 +157,15 @@ def _element_alignment(array: DeviceArray) -> int:
     return layout.alignment(array.dtype.itemsize, array.offset, *array.strides)
 
 
-def _access(axes: list[Axis], k: int, array: DeviceArray | None, vector: int) -> str:
+def _access(axes: list[Axis], k: int, array: DeviceArray | None, vector: int, ragged: bool) -> str:
     if not array or not axes[0].strides[k]:
         return "uniform"
     size = array.dtype.itemsize
-    aligned = layout.alignment(array.offset, *(axis.strides[k] for axis in axes[1:]))
-    return (
-        "vector"
-        if axes[0].strides[k] == size and aligned >= layout.alignment(vector * size)
-        else "strided"
-    )
+    if axes[0].strides[k] != size:
+        return "strided"
+    starts = [axis.strides[k] for axis in axes[1:] if not ragged]
+    aligned = layout.alignment(array.offset, *starts) >= layout.alignment(vector * size)
+    return "vector" if aligned and (not ragged or _runs_on(axes, k)) else "adjoining"
 
 
 def _crosses(axes: list[Axis], position: int, k: int) -> bool:

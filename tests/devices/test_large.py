@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import opforge as ops
+from opforge_runtime.backends.interface import SHARED
 from opforge_runtime.backends.opencl import OpenCLDevice
-from opforge_runtime.device import indices, launch, sums
-from opforge_runtime.device.launch import LARGE, SHARED
+from opforge_runtime.device import folding, launch, sums
+from opforge_runtime.device.launch import LARGE
 from support import data, layouts
 from support.call import Call
 from support.compare import assert_same_bits, check
@@ -83,32 +84,6 @@ def test_the_edges_of_tiles(host, rng, dtype):
         check(OnDevice(host, Call("flatten", y.mT)))
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "float32", "complex128"])
-def test_single_elements_from_many_lines(host, rng, dtype):
-    size, lines = np.dtype(dtype).itemsize, indices.FEWEST_LINES
-    for nbytes, count in (
-        (indices.SHORTEST_LINE, 255),
-        (SHARED - size, 4097),
-        (SHARED, 4096),
-        (SHARED + size, 4095),
-    ):
-        x = data.random_bits(rng, (2, lines // 2, nbytes // size), dtype)
-        index = np.append(rng.integers(-x.shape[2], x.shape[2], count - 2), [0, -1])
-        check(OnDevice(host, Call("gather", layouts.padded_rows(x), index, 2)))
-
-
-def test_lines_with_a_bad_index_and_a_strided_out(host, rng):
-    x = data.coarse(rng, (indices.FEWEST_LINES, 700), "float32")
-    index = rng.integers(700, size=(20, 15))
-    out = host.put(layouts.strided(np.zeros((len(x), 20, 15), "float32")))
-    ops.gather(host.put(x), host.put(index), 1, out=out)
-    assert_same_bits(host.get(out), x.take(index, 1))
-    index[3, 4] = 2**16
-    with pytest.raises(IndexError), ops.deferred_index_checks():
-        got = ops.gather(host.put(x), host.put(index), 1)
-    assert_same_bits(host.get(got), np.where(index < 700, x.take(index, 1, mode="clip"), 0))
-
-
 @pytest.mark.parametrize(
     ("count", "dtype", "run"),
     [
@@ -118,7 +93,6 @@ def test_lines_with_a_bad_index_and_a_strided_out(host, rng):
         (5, "bfloat16", 3),
         (2, "float32", 8),
         (16, "complex128", 1),
-        (17, "int16", 1),
     ],
 )
 def test_strands_of_short_runs(host, rng, count, dtype, run):
@@ -160,7 +134,7 @@ def test_segments_around_each_levels_blocks(host, rng, name):
 
 @pytest.mark.parametrize("name", ["embedding_grad", "embedding_sparse_grad", "embedding_bag"])
 def test_wide_rows_in_pieces(host, rng, monkeypatch, name):
-    monkeypatch.setattr(sums, "MANY", 1)
+    monkeypatch.setattr(folding, "MANY", 1)
     ids = np.minimum(rng.zipf(1.5, 300), 40) - 1
     for vectors in (sums.WIDE + k for k in (-1, 0, 1, 2)):
         values = data.coarse(rng, (300 if name.endswith("_grad") else 40, 4 * vectors), "float32")
@@ -171,16 +145,19 @@ def test_wide_rows_in_pieces(host, rng, monkeypatch, name):
     "limits",
     [
         [(launch, "HUGE", 1), (sums, "HUGE", 1), (launch, "MOST_GROUPS", 3)],
-        [(OpenCLDevice, "group_size", 32)],
+        [(OpenCLDevice, "group_size", 32), (OpenCLDevice, "shared_bytes", SHARED)],
     ],
     ids=["huge", "small-groups"],
 )
 def test_other_limits(opencl, rng, monkeypatch, limits):
     """Calls of a modest size stand in for those past 2^31 elements."""
-    for limit in limits:
+    for limit in (*limits, (folding, "MANY", LARGE)):
         monkeypatch.setattr(*limit)
     fresh, x = type(opencl)(), data.coarse(rng, (130, 600), "float32")
     for name in ("less_than", "gather", "stack", "embedding_sparse_grad"):
         check(OnDevice(fresh, sized_call(name, "float32", 5001, 13, rng)))
     check(OnDevice(fresh, Call("flatten", x.T)))
     check(OnDevice(fresh, Call("gather", x, rng.integers(600, size=700), 1)))
+    check(OnDevice(fresh, Call("less_than", x[:, :599], x[0, 1:])))
+    check(OnDevice(fresh, Call("gather_grad", x, rng.integers(500, size=600), (130, 500), 1)))
+    check(OnDevice(fresh, Call("stack", [*data.coarse(rng, (17, LARGE + 1), "int16")], 1)))

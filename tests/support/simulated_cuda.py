@@ -19,6 +19,8 @@ from opforge_runtime.backends import cuda, cuda_arrays, nvrtc
 from opforge_runtime.foreign import libraries
 
 CONTEXT = 99
+#: An H100's shared memory for a group: what a kernel gets unasked, and the most.
+SHARED, MOST_SHARED = 48 << 10, 227 << 10
 #: The kernels' way to memory, and one that drops the bits which a GPU would fault on.
 AT = "(*(GLOBAL type*)(place))"
 STRICT_AT = "(*(GLOBAL type*)((size_t)(place) & -__alignof__(type)))"
@@ -78,7 +80,7 @@ class Driver:
         self.queue, self.streams, self.pinned, self.calls = queue, set(), [], []
         #: The calls that came from C, and each kernel and its words by handle.
         self.natives, self.functions, self.context = [], [], CONTEXT
-        self.modules = []
+        self.modules, self.limits = [], {}
         #: The launches so far, during a capture.
         self.graph = None
         #: The forms of call that the real bindings have taken. One function is called only from C.
@@ -141,7 +143,11 @@ class Driver:
         return driver.CUevent(5)
 
     def DeviceGetAttribute(self, attribute, device):
-        return 9 if attribute.name.endswith("MAJOR") else 0
+        return {"MAJOR": 9, "MINOR": 0, "OPTIN": MOST_SHARED}[attribute.name.split("_")[-1]]
+
+    def FuncSetAttribute(self, function, attribute, value):
+        assert attribute.name.endswith("MAX_DYNAMIC_SHARED_SIZE_BYTES") and value <= MOST_SHARED
+        self.limits[int(function)] = value
 
     def MemHostAlloc(self, size, flags):
         self.pinned.append(ctypes.create_string_buffer(size))
@@ -164,14 +170,16 @@ class Driver:
         fields = re.search(r"typedef struct \{([^}]*)\} Words", source)[1]
         words = sum(int(length or 1) for length in re.findall(r"(?:\[(\d+)\])?;", fields))
         kernel = backends.installed()["opencl"].device(self.queue).compile(source)
-        self.functions.append((kernel, words))
+        room = re.search(r"#define ROOM_BYTES (\d+)", source)
+        self.functions.append((kernel, words, int(room[1]) if room else 0))
         return driver.CUfunction(len(self.functions))
 
     def LaunchKernel(
         self, function, groups, y, z, threads, ty, tz, shared, stream, pointers, extra
     ):
-        assert (y, z, ty, tz, shared, extra) == (1, 1, 1, 1, 0, 0)
-        kernel, words = self.functions[int(function) - 1]
+        kernel, words, room = self.functions[int(function) - 1]
+        assert (y, z, ty, tz, shared, extra) == (1, 1, 1, 1, room, 0)
+        assert shared <= self.limits.get(int(function), SHARED)
         self.streams.add(int(stream))
         *buffers, by_value = (ctypes.c_uint64 * kernel.num_args).from_address(pointers)
         addresses = [ctypes.c_uint64.from_address(place).value for place in buffers]

@@ -19,6 +19,8 @@ typedef unsigned long long uint64_t;
 #define BARRIER() __syncthreads()
 #define HIGH_PRODUCT __umulhi
 #define ADVANCED advanced
+/* A declared array may have 48 KB at most. This one gets the source's ROOM_BYTES at the launch. */
+#define ROOM(type, name) extern __shared__ type name[]
 
 /* Unless the sum is hidden from the compiler, it adds the bytes again for every access. */
 DEVICE char* advanced(char* pointer, int64_t bytes) {

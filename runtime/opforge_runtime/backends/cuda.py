@@ -3,11 +3,12 @@
 import array as packing
 import ctypes
 import functools
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,11 +60,14 @@ class Gpu:
         self.call("cuInit", 0)
         handle = self.call("cuDeviceGet", ordinal)
         self.context = self.call("cuDevicePrimaryCtxRetain", handle)
-        major, minor = (
-            self.call("cuDeviceGetAttribute", getattr(self.api.CUdevice_attribute, name), handle)
-            for name in (f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{x}" for x in ("MAJOR", "MINOR"))
-        )
+
+        def attribute(name: str) -> int:
+            number = getattr(self.api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return int(self.call("cuDeviceGetAttribute", number, handle))
+
+        major, minor = (attribute(f"COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR"))
         self.architecture = f"sm_{major}{minor}"
+        self.shared_bytes = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
 
     def call(self, function: str, *arguments: Any) -> Any:
         status, *results = getattr(self.api, function)(*arguments)
@@ -110,12 +114,19 @@ class Gpu:
 gpu = functools.cache(Gpu)
 
 
+class Kernel(NamedTuple):
+    function: Any
+    #: The bytes of shared memory that each launch must ask for.
+    room: int
+
+
 class CudaDevice(Device):
     """Work goes to the current stream of the library that a call's first array belongs to."""
 
     def __init__(self, backend: Backend, gpu: Gpu, library: Library, place: Any) -> None:
         self.backend, self.gpu, self.library, self.place = backend, gpu, library, place
         self.name, self.kernels = f"{gpu.name} ({library.module})", gpu.kernels
+        self.shared_bytes = gpu.shared_bytes
         # Without a stream, a library could reuse working memory before our kernels are done.
         self._held: list[DeviceArray] = []
 
@@ -161,11 +172,18 @@ class CudaDevice(Device):
     def flag(self) -> "CudaFlag":
         return CudaFlag(self)
 
-    def compile(self, source: str) -> Any:
+    def compile(self, source: str) -> Kernel:
         image = np.frombuffer(nvrtc.cubin(source, self.gpu.architecture), np.uint8)
+        asked = re.search(r"^#define ROOM_BYTES (\d+)$", source, re.MULTILINE)
+        room = int(asked[1]) if asked else 0
         with self.gpu.setting_up():
             module = self.gpu.do("cuModuleLoadData", image.ctypes.data)
-            return self.gpu.do("cuModuleGetFunction", module, b"run")
+            function = self.gpu.do("cuModuleGetFunction", module, b"run")
+            if room:
+                names = self.gpu.api.CUfunction_attribute
+                limit = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                self.gpu.do("cuFuncSetAttribute", function, limit, room)
+        return Kernel(function, room)
 
     def replay(self, tape: Any) -> object:
         with suppress(OverflowError):
@@ -175,13 +193,14 @@ class CudaDevice(Device):
     def begin(self, arrays: Sequence[DeviceArray]) -> None:
         self.gpu.call("cuCtxPushCurrent", self.gpu.context)
 
-    def launch(self, kernel: Any, groups: int, buffers: Sequence[Any], words: bytes) -> None:
+    def launch(self, kernel: Kernel, groups: int, buffers: Sequence[Any], words: bytes) -> None:
         values = packing.array("Q", [buffer or 0 for buffer in buffers])
         values.frombytes(words)
         start = values.buffer_info()[0]
         pointers = packing.array("Q", range(start, start + 8 * len(buffers) + 1, 8))
         shape, parameters = (groups, 1, 1, self.group_size, 1, 1), pointers.buffer_info()[0]
-        self.gpu.call("cuLaunchKernel", kernel, *shape, 0, self.stream, parameters, 0)
+        function, room = kernel
+        self.gpu.call("cuLaunchKernel", function, *shape, room, self.stream, parameters, 0)
 
     def finish(self, written: Sequence[DeviceArray]) -> None:
         self.gpu.call("cuCtxPopCurrent")

@@ -99,7 +99,7 @@ cdef bytes outline_of(Outline* outline, const Exchange* exchange, list values):
 @cython.final
 cdef class Launch:
     cdef size_t kernel
-    cdef unsigned groups
+    cdef unsigned groups, room
     cdef int count
     # Each buffer's place, or -1, and the distance into it.
     cdef int places[MOST_ARRAYS]
@@ -157,7 +157,8 @@ cdef class Replay:
                     launches = self.later_launches
             else:
                 launches.append(launch := Launch())
-                launch.kernel, launch.groups = int(step.kernel), step.groups
+                launch.kernel, launch.room = int(step.kernel.function), step.kernel.room
+                launch.groups = step.groups
                 launch.count, launch.words = len(step.buffers), step.words
                 words = 2 * launch.count + len(step.words) // 8
                 if launch.count > MOST_ARRAYS or words > MOST_PARAMETERS:
@@ -254,8 +255,8 @@ cdef class Replay:
             memcpy(&values[2 * launch.count], <char*>launch.words, len(launch.words))
             with nogil:
                 status = self.launch(
-                    launch.kernel, launch.groups, 1, 1, self.group_size, 1, 1, 0, stream,
-                    parameters, NULL,
+                    launch.kernel, launch.groups, 1, 1, self.group_size, 1, 1, launch.room,
+                    stream, parameters, NULL,
                 )
             require(self, "cuLaunchKernel", status)
             if launch.awaited:

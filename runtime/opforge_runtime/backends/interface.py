@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from opforge_runtime.results import Spec
 
 Shape = tuple[int, ...]
+#: The bytes of shared memory that OpenCL promises a group, and that any backend must give.
+SHARED = 32 << 10
 
 
 class DeviceArray(Spec):
@@ -74,6 +76,8 @@ class Device(ABC):
     name: str
     #: The threads in a group: a power of two from 32 to 256.
     group_size = 256
+    #: The most shared memory that a kernel may take as its one `ROOM`: a multiple of 16 bytes.
+    shared_bytes = SHARED
     #: Why it cannot compute in float64, if it cannot.
     lacks_float64: str | None = None
     #: Where the drivers keep compiled kernels. Objects for the same accelerator share it.

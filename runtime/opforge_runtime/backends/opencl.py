@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opforge_runtime.backends.interface import Backend, Device, DeviceArray, Shape
+from opforge_runtime.backends.interface import SHARED, Backend, Device, DeviceArray, Shape
 
 
 class OpenCL(Backend):
@@ -71,6 +71,11 @@ class OpenCLDevice(Device):
     @functools.cached_property
     def group_size(self) -> int:  # type: ignore[override]
         return 1 << min(256, int(self.queue.device.max_work_group_size)).bit_length() - 1
+
+    @functools.cached_property
+    def shared_bytes(self) -> int:  # type: ignore[override]
+        # A driver may keep some for a kernel's arguments.
+        return max(SHARED, (int(self.queue.device.local_mem_size) // 1024 - 1) * 1024)
 
     @functools.cached_property
     def lacks_float64(self) -> str | None:  # type: ignore[override]

@@ -23,8 +23,6 @@ HUGE = 1 << 31
 RANK = 4
 #: Threads go round a loop when there are more than this many groups' worth of items.
 MOST_GROUPS = 1 << 20
-#: The bytes of shared memory that OpenCL promises a group. CUDA has more.
-SHARED = 32 << 10
 
 Buffers = Mapping[str, DeviceArray | None]
 Words = Mapping[str, int | Sequence[int]]

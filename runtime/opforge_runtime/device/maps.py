@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opforge_runtime.backends.interface import Device, DeviceArray, Shape
+from opforge_runtime.backends.interface import SHARED, Device, DeviceArray, Shape
 from opforge_runtime.device import layout
-from opforge_runtime.device.launch import LARGE, SHARED, Element, batch, launch, temporary, walk
+from opforge_runtime.device.launch import LARGE, Element, batch, launch, temporary, walk
 from opforge_runtime.device.layout import VECTOR, Axis
 
 #: A thread takes at most this many elements, since each is another copy of the function's code.

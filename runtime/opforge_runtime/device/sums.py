@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opforge_runtime.backends.interface import Device, DeviceArray
-from opforge_runtime.device import layout
+from opforge_runtime.device import folding, layout
 from opforge_runtime.device.indices import Index
 from opforge_runtime.device.launch import HUGE, LARGE, Buffers, Words, launch, temporary, walk
 from opforge_runtime.device.layout import Axis
@@ -19,8 +19,10 @@ from opforge_runtime.device.maps import contiguous, copy
 #: A thread's loads wait on memory TERMS at a time, and its group on the thread with the most. So
 #: blocks are short: a segment of any length leaves each thread under two blocks' terms a level.
 BLOCK_BITS, TERMS = 5, 4
-#: The most pieces for a thread, in rows of at least WIDE, if MANY in all leave no processor idle.
-PIECES, WIDE, MANY = 4, 128, 1 << 20
+#: The most pieces for a thread, in rows of at least WIDE.
+PIECES, WIDE = 4, 128
+#: With fewer lanes in a vector, finding its segment is most of a thread's work.
+NARROW = 4
 
 
 class Lanes(NamedTuple):
@@ -109,11 +111,11 @@ def members_of_bags(
     return members
 
 
-def _walk_in_pieces(axes: list[Axis]) -> Words:
+def _walk_in_pieces(axes: list[Axis], most: int) -> Words:
     """In wide rows a thread takes several pieces, which share the cost of finding their segment."""
     (size, strides), *outer = axes
-    wide = not strides[3] and size >= WIDE and math.prod(axis.size for axis in axes) >= MANY
-    pieces = math.gcd(size, PIECES) if wide else 1
+    many = math.prod(axis.size for axis in axes) >= folding.MANY
+    pieces = math.gcd(size, most) if many and size >= WIDE and not strides[3] else 1
     size //= pieces
     apart = [size * stride for stride in strides[:3]]
     return {**walk([Axis(size, strides), *outer]), "pieces": pieces, "apart": apart}
@@ -171,19 +173,22 @@ def sum_segments(
     buffers = {name: x for name, x in segments._asdict().items() if not isinstance(x, int)}
     buffers |= {"out": out, "source": source, "partial": partial}
     words = {"row_step": row_step, "height": height, "width": width, "entries": segments.entries}
-    words["hole"] = segments.hole
+    words |= {"hole": segments.hole, **_bag_words(segments)}
     for level, count in [*enumerate(blocks, 1), (0, segments.number)]:
-        axes = layout.coarsen(layout.merge(around(count, out.shape, parts), strides), vector)
+        axes = layout.merge(around(count, out.shape, parts), strides)
+        fold = folding.fold(axes, 3, lanes.size) if vector < NARROW else None
+        lines, axes, apart = fold or (1, layout.coarsen(axes, vector), {})
         launch(
             out.device,
             "sum",
             buffers,
-            {**_walk_in_pieces(axes), **words, **_bag_words(segments)}
+            {**_walk_in_pieces(axes, 1 if fold else PIECES), **apart, **words}
             | {"level": level, "levels": level - 1 if level else levels},
             lanes=lanes,
             rounded=rounded,
-            vector=vector,
-            out_alignment=out_alignment,
+            lines=lines,
+            vector=1 if fold else vector,
+            out_alignment=rounded.size if fold else out_alignment,
             bits=BLOCK_BITS,
             terms=TERMS,
             entry_type="uint32_t" if segments.entries < HUGE else "int64_t",

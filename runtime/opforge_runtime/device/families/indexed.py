@@ -20,10 +20,12 @@ def _index(call: Call, role: str, bounds: dict[str, int]) -> Index:
     return Index(call.array(np.asarray(value, np.int64) if empty else value), bounds)
 
 
-def _resolve(call: Call, index: Index, dtype: Any = None, waits: bool = False) -> Any:
+def _resolve(
+    call: Call, index: Index, dtype: Any = None, waits: bool = False, width: int = 1
+) -> Any:
     """Checks the index. With a `dtype`, it gives each position's row as well."""
-    rows = temporary(call.device, (index.size,), dtype) if dtype else None
-    indices.resolve(index, rows, call.flag("index", IndexError, waits))
+    rows = temporary(call.device, (index.size * width,), dtype) if dtype else None
+    indices.resolve(index, rows, call.flag("index", IndexError, waits), width)
     call.checked()
     return rows
 
@@ -31,11 +33,16 @@ def _resolve(call: Call, index: Index, dtype: Any = None, waits: bool = False) -
 def run_take(call: Call) -> Any:
     table, axis = call.array(call.role("table")), call.plan["axis"]
     index = _index(call, "index", call.plan["bounds"])
-    by_lines = indices.suits_lines(table, axis, index)
-    rows = _resolve(call, index, np.uint16 if by_lines else None)
+    if lines := indices.as_lines(table, axis, index):
+        rows = _resolve(call, index, lines.row_dtype, width=lines.width)
+    elif indices.suits_resolving(table, axis, index):
+        rows, shape = _resolve(call, index, np.uint32), index.array.shape
+        index = Index(rows.view(shape, layout.dense_strides(shape, 4)), index.bounds, resolved=True)
+    else:
+        _resolve(call, index)
     target = call.target([table, index.array])
-    if by_lines and layout.is_contiguous(target):
-        indices.take_from_lines(target, table, axis, rows)
+    if lines and lines.can_fill(target):
+        indices.take_from_lines(target, table, axis, lines, rows)
     else:
         indices.take(target, table, axis, index)
     return call.deliver(target)

@@ -6,7 +6,7 @@ import pytest
 import opforge as ops
 from opforge_runtime.backends.interface import SHARED
 from opforge_runtime.backends.opencl import OpenCLDevice
-from opforge_runtime.device import folding, launch, sums
+from opforge_runtime.device import folding, launch, sums, weaving
 from opforge_runtime.device.launch import LARGE
 from support import data, layouts
 from support.call import Call
@@ -100,6 +100,26 @@ def test_strands_of_short_runs(host, rng, count, dtype, run):
         xs = [*data.random_bits(rng, (count, rows, run), dtype)]
         stacked = check(OnDevice(host, Call("stack", xs, 1)))
         check(OnDevice(host, Call("stack_grad", stacked, 1)))
+
+
+@pytest.mark.parametrize(
+    ("count", "dtype", "run"),
+    [
+        (17, "int16", 1),
+        (32, "uint8", 1),
+        (weaving.TILED_STRANDS, "float32", 1),
+        (weaving.TILED_STRANDS + 1, "uint8", 1),
+        (7, "float32", 3),
+        (19, "uint8", 31),
+        (18, "complex128", 1),
+    ],
+)
+def test_strands_in_tiles(host, rng, kernels, count, dtype, run):
+    for rows in (LARGE, LARGE + 1):
+        xs = [*data.random_bits(rng, (count, rows, run), dtype)]
+        stacked = check(OnDevice(host, Call("stack", xs, 1)))
+        check(OnDevice(host, Call("stack_grad", stacked, 1)))
+    assert {template for template, _ in kernels} == {"weave_tiles"}
 
 
 def test_bands_of_strands_with_and_without_a_gap(host, rng):

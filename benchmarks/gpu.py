@@ -33,7 +33,7 @@ PATIENCE = 0.5
 Turns = dict[str, Any]
 
 F16, BF16, F32 = "float16", "bfloat16", "float32"
-SQUARE, M = (8192, 8192), 2**20
+SQUARE, ODD, M = (8192, 8192), (8209, 8171), 2**20
 DENSE, SPARSE = "embedding_grad", "embedding_sparse_grad"
 CASES = {
     "compare": calls.compare("less_than", (64 * M,), F32),
@@ -59,6 +59,20 @@ CASES = {
     "gradient, narrow, Zipf": calls.table_grad(DENSE, Ids((4 * M,), 4 * M, "zipf"), 16, F32),
     "sparse gradient": calls.table_grad(SPARSE, Ids((M,), 4 * M), 64, F16),
     "sparse gradient, Zipf": calls.table_grad(SPARSE, Ids((M,), 4 * M, "zipf"), 64, F16),
+    "odd: compare, a row, int8": calls.compare("less_than", ODD, "int8", ODD[1:]),
+    "odd: compare, a column, bfloat16": calls.compare("less_than", ODD, BF16, (ODD[0], 1)),
+    "odd: compare, short rows, uint8": calls.compare("less_than", (20_000_003, 3), "uint8", (3,)),
+    "odd: compare, transposed, int8": calls.compare(
+        "less_than", ODD, "int8", Array(ODD, "int8", "transposed")
+    ),
+    "odd: stack of 3, last axis": calls.stack(3, (20_000_003,), F16, -1),
+    "odd: stack of 21, last axis": calls.stack(21, (3_000_017,), F16, -1),
+    "odd: gather, short lines": calls.gather((2_000_003, 37), F32, 1, 29),
+    "odd: gather, long lines": calls.gather((1543, 50257), BF16, 1, 40009),
+    "odd: gather, lines past shared memory": calls.gather((131, 500_009), F32, 1, 400_009),
+    "odd: gather, narrow slices": calls.gather((5003, 4099, 3), F32, 1, 3001),
+    "odd: gather's gradient, last axis": calls.gather_grad(ODD, F32, 1, 7001),
+    "odd: embedding, narrow": calls.lookup("embedding", Ids((M + 7,), 4_000_037), 51, F16),
     "a small call": calls.compare("less_than", (1001,), F32),
 }
 

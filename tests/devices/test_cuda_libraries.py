@@ -38,6 +38,8 @@ def test_pytorchs_lazy_bits_gradients_and_versions(tensors):
     z = tensors.put(np.complex64([1 + 2j]))
     assert ops.stack([z.conj()]).tolist() == [[1 - 2j]]
     assert ops.stack([z.conj().imag]).tolist() == [[-2]]
+    zeros = import_module("torch")._efficientzerotensor(3, device=z.device)
+    assert ops.gather(zeros, [2]).tolist() == [0]
     ops.stack([z[0]], out=z.clone())
     with pytest.raises(ValueError, match="out is read-only"):
         ops.stack([z[0]], out=z.conj())

@@ -44,7 +44,7 @@ class CpuTorch(cuda_arrays.Torch):
         return UsedMemory()
 
     def gpu_of(self, tensor):
-        return 0 if tensor.is_cpu else None
+        return 0 if tensor.is_cpu and is_taking_cpu_arrays() else None
 
     def stream(self, place):
         return 7
@@ -59,7 +59,12 @@ class CpuTorch(cuda_arrays.Torch):
 
 class CpuJax(cuda_arrays.Jax):
     def ordinal(self, value):
-        return 0 if isinstance(value, self.api.Array) else None
+        return 0 if isinstance(value, self.api.Array) and is_taking_cpu_arrays() else None
+
+
+def is_taking_cpu_arrays():
+    """Otherwise a later test would get here with any array that the CPU's path declines."""
+    return type(libraries.BY_CLASS.get(sys.modules["torch"].Tensor)).__name__ == "Hidden"
 
 
 def take_cpu_arrays_for_a_gpus():

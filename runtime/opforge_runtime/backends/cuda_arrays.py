@@ -89,6 +89,9 @@ class Torch(Library):
 
     def describe(self, array: Any) -> Layout:
         plain = array.resolve_conj().resolve_neg() if array.is_conj() or array.is_neg() else array
+        if plain._is_zerotensor():
+            # It has no memory, so a kernel would read from address zero.
+            plain = self.api.zeros(plain.shape, dtype=plain.dtype, device=plain.device)
         dtype = _from_torch(plain.dtype)
         strides = tuple([stride * dtype.itemsize for stride in plain.stride()])
         return Layout(plain, plain.data_ptr(), tuple(plain.shape), strides, dtype, plain is array)

@@ -208,7 +208,7 @@ def test_an_edit_of_an_included_file_makes_the_output_stale(tmp_path):
     assert "own_norm.pyx" in [change.path.name for change in Project(tmp_path).stale()]
 
 
-def test_a_tag_at_the_end_of_a_line_does_not_join_it_to_the_next(tmp_path):
+def test_only_an_opening_tag_joins_its_line_to_the_next(tmp_path):
     lines = [
         '{% include "part.j2" %}',
         "b = {% if T.kind == 'complex' %}2{% endif %}",
@@ -216,6 +216,8 @@ def test_a_tag_at_the_end_of_a_line_does_not_join_it_to_the_next(tmp_path):
         "c = 3{# why #}",
         'd = ({% include "part.j2" %}) + {% if true -%}',
         "4{% endif %}",
+        "e = {% if false %}5{% else %}",
+        "6{% endif %}",
     ]
     write(tmp_path, **{"norm.j2": "\r\n".join(lines), "part.j2": "a = 1\n"})
     (code,) = (op.kernels[0].code for op in Project(tmp_path).suite.ops if op.name == "norm")
@@ -224,6 +226,7 @@ def test_a_tag_at_the_end_of_a_line_does_not_join_it_to_the_next(tmp_path):
         "b = 2",
         "c = 3",
         "d = (a = 1) + 4",
+        "e = 6",
     ]
 
 

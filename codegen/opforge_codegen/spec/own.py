@@ -23,6 +23,7 @@ _CORE = r"\(\s*(?:\w+\s*(?:,\s*\w+\s*)*,?\s*)?\)"
 _SIDE = rf"\s*{_CORE}(?:\s*,\s*{_CORE})*\s*"
 #: Jinja's statements and comments that leave no text where they stand.
 _SILENT = re.compile(r"\{%(?![-+]?\s*include\b).*?%\}|\{#.*?#\}")
+_OPENS_AT_END = re.compile(r"\{%[-+]?\s*(for|if|elif|else)\b((?!%\}).)*%\}$")
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,10 @@ class _Loader(jinja2.FileSystemLoader):
 
 
 def _keep_end(line: str) -> str:
-    """`trim_blocks` is for lines of tags alone. It would join any other line to the next."""
-    return re.sub(r"(?<![-+])([%#]\})$", r"+\1", line) if _SILENT.sub("", line).strip() else line
+    """`trim_blocks` joins a line that ends in a tag to the next. That suits only some lines."""
+    if _OPENS_AT_END.search(line) or not _SILENT.sub("", line).strip():
+        return line
+    return re.sub(r"(?<![-+])([%#]\})$", r"+\1", line)
 
 
 def build(context: OpContext, draft: Op) -> list[Op]:

@@ -19,6 +19,7 @@ from opforge_runtime.cpu.index cimport ROWS_PADDING, resolve_range
 from opforge_runtime.cpu.kernels cimport FAR, STREAM, IndexLoops, load_loops
 from opforge_runtime.cpu.partition cimport bit_length
 from opforge_runtime.cpu.slices cimport Slices, split
+from opforge_runtime.shims cimport prefetch_lines
 
 cdef const IndexLoops* index_loops = <const IndexLoops*>load_loops("indices")
 
@@ -134,6 +135,12 @@ cdef void sum_owned(Job* job, int owner, Scratch* scratch) noexcept nogil:
         additions.weights = scratch.weights
     for block in range(divide_up(job.n, ENTRIES)):
         n = pick(job, scratch, stripes, block * ENTRIES)
+        # The loop asks for all later entries.
+        for entry in range(min(n, additions.ahead)):
+            prefetch_lines(
+                additions.source + scratch.rows[entry] * additions.stride, lanes * loops.lane_size
+            )
+            prefetch_lines(additions.sums + scratch.targets[entry] * size, size)
         entry = loops.add(&additions, 0, n)
         while entry < n:
             long_rows = end_block(job, additions.counts, scratch.targets[entry], long_rows)
@@ -205,7 +212,7 @@ cdef int sum_by_owner(
     job.shift = bit_length(max(LEAST_STRIPE // size, stripe_rows)) - 1
     job.owners = min(threads, 64, divide_up(job.height, 1 << job.shift))
     if (job.n + job.height) * size >= FAR:
-        job.additions.ahead = min(32, 1 + 4096 // size)
+        job.additions.ahead = min(128, 1 + 4096 // size)
     cdef bint rounds = job.loops.compute_size != job.loops.lane_size
     job.zeroed = zeroed and not rounds
     try:

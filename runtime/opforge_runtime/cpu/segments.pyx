@@ -131,8 +131,8 @@ cdef inline Py_ssize_t lead(const Strip* strip, Py_ssize_t entries, Py_ssize_t n
     """
     cdef const SumLoops* loops = strip.job.dtype.sums
     cdef Py_ssize_t distance = AHEAD
-    if strip.nbytes > WIDE_ROW and loops.compute_size != loops.lane_size:
-        distance = min(MOST_AHEAD, max(AHEAD, entries // n * strip.nbytes))
+    if strip.nbytes >= WIDE_ROW and loops.compute_size != loops.lane_size:
+        distance = min(MOST_AHEAD, max(2 * AHEAD, entries // n * strip.nbytes))
     return min(ROWS_PADDING, 1 + distance // strip.nbytes)
 
 

@@ -16,6 +16,7 @@ cdef enum:
     # How far ahead of the copy a far table is asked for, in bytes and in rows.
     AHEAD = 4096
     MOST_ROWS_AHEAD = 32
+    ELEMENTS_AHEAD = 96
     # The start of a long row, after which the processor fetches ahead by itself.
     LEAD = 1024
     FEW_ROWS = 16
@@ -181,7 +182,8 @@ cdef inline void fetch_ahead(
 
 cdef inline void fetch_short(Fetch job, Py_ssize_t nbytes, int piece, bint exact) noexcept nogil:
     """Rows of up to two `piece`s, which is a constant: one move from each end."""
-    cdef Py_ssize_t repeat, i, ahead = min(job.count, MOST_ROWS_AHEAD) if job.far else 0
+    cdef Py_ssize_t repeat, i, most = ELEMENTS_AHEAD if piece <= 8 else MOST_ROWS_AHEAD
+    cdef Py_ssize_t ahead = min(job.count, most) if job.far else 0
     cdef size_t hole
     cdef const char* source
     cdef char* out

@@ -9,6 +9,7 @@ from opforge_runtime.core.dtypes cimport DType, describe, store_number
 from opforge_runtime.core.loan cimport Loan
 from opforge_runtime.core.memory cimport FILLS, ZEROS_HELP
 from opforge_runtime.core.output cimport deliver, result
+from opforge_runtime.core.pool cimport run
 from opforge_runtime.core.sizes cimport *
 from opforge_runtime.core.view cimport View, magnitude, start_view
 from opforge_runtime.cpu.copy cimport copy, fill
@@ -66,9 +67,11 @@ cdef class Family(Driver):
             diagonal_of(call, &line, &source, offset)
             copy(&out, &line)
         else:
-            if not zeroed:
-                fill(&out, <char*>padding)
             diagonal_of(call, &line, &out, offset)
+            if zeroed:
+                run(touch_pages, &line, line.shape[0], <double>line.shape[0] * line.strides[0])
+            else:
+                fill(&out, <char*>padding)
             if not source.ndim:
                 source.ndim, source.shape[0], source.strides[0] = 1, line.shape[0], 0
             copy(&line, &source)
@@ -118,6 +121,16 @@ cdef class Family(Driver):
         raise type(error)(
             f"{self.name}: {self.show(call, self.fill)}, which as {describe(dtype)} {error}"
         )
+
+
+cdef void touch_pages(
+    void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch
+) noexcept nogil:
+    """The system clears a new page when it is first written, so that is the work to share."""
+    cdef const View* line = <const View*>context
+    cdef Py_ssize_t i
+    for i in range(start, stop):
+        line.data[i * line.strides[0]] = 0
 
 
 cdef Py_ssize_t diagonal_length(Call* call, const View* matrix, Py_ssize_t offset) except? -1:

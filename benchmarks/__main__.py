@@ -55,8 +55,8 @@ def run_sweep(
 
 @app.command("conditions")
 def run_conditions(only: Only = "") -> None:
-    """Measure these parts: busy, idle, interleaved, memory, growth, fused, authoring, tensors,
-    layers, transforms, distributed."""
+    """Measure these parts: untuned, busy, idle, interleaved, memory, growth, fused, authoring,
+    tensors, layers, transforms, distributed."""
     for part in filter(re.compile(only).search, conditions.PARTS):
         print(f"\n{part}\n{plain(conditions.run(part))}", flush=True)
 

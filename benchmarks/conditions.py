@@ -21,6 +21,7 @@ from .store import Record
 from .tables import Table
 from .timing import Call, duration, median_time, repeat_for
 from .transforms import transforms
+from .untuned import untuned
 from .workload import Array, Ids, Law, Workload, nbytes
 
 ONE_THREAD = {"OPFORGE_NUM_THREADS": "1"}
@@ -195,8 +196,12 @@ def growth() -> Table:
 
 
 PARTS: dict[str, Callable[[], Table]] = {
-    part.__name__: part for part in (busy, idle, interleaved, memory, growth)
-} | {part.__name__: part for part in (fused, authoring, tensors, layers, transforms, distributed)}
+    part.__name__: part
+    for part in (
+        *(untuned, busy, idle, interleaved, memory, growth),
+        *(fused, authoring, tensors, layers, transforms, distributed),
+    )
+}
 
 
 def run(part: str) -> Table:

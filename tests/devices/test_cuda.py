@@ -1,5 +1,6 @@
 """What the CUDA backend does beside running kernels."""
 
+import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 import opforge as ops
-from opforge_runtime.backends import nvrtc
+from opforge_runtime.backends import cuda_arrays, nvrtc
 from opforge_runtime.device import checks
 from support import devices
 from support.processes import script
@@ -147,6 +148,26 @@ def test_a_capture_refuses_what_it_would_read_from_the_host_later(simulated):
     for call in (lambda: ops.gather(table, [0]), lambda: ops.equal(table, np.float64(1))):
         with pytest.raises(RuntimeError, match="no lists"), ops.deferred_index_checks():
             simulated.capture(call)
+
+
+@pytest.mark.parametrize(("reuses", "height"), [(False, 37), (True, 41)])
+def test_a_graph_keeps_the_memory_that_its_library_would_reuse(
+    simulated, monkeypatch, reuses, height
+):
+    made, empty = [], cuda_arrays.Torch.empty
+
+    def watched(*arguments):
+        made.append(weakref.ref(array := empty(*arguments)))
+        return array
+
+    grad, ids = simulated.put(np.ones((5000, 3))), simulated.put(np.arange(5000) % height)
+    monkeypatch.setattr(cuda_arrays.Torch, "empty", watched)
+    monkeypatch.setattr(cuda_arrays.Torch, "reuses_captured", reuses)
+    with ops.deferred_index_checks():
+        simulated.capture(lambda: ops.embedding_grad(grad, ids, height))
+    gc.collect()
+    assert len(made) > 1
+    assert {array() is not None for array in made} == {reuses}
 
 
 def test_a_deferred_check_keeps_no_array_alive(simulated, monkeypatch):

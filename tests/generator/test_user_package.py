@@ -148,6 +148,18 @@ def test_a_tangent_survives_a_slope_that_float16_cannot_hold(lingo, library):
     assert tangent.tolist() == [[1, 1], [3, 3]]
 
 
+@pytest.mark.parametrize("library", ["torch", "jax"])
+def test_a_tangent_has_a_gradient(lingo, library):
+    module = frameworks.require(library)
+    func, put = (module.func, module.tensor) if library == "torch" else (module, np.float32)
+
+    def squares(tangent):
+        _, pushed = func.jvp(lambda x: lingo.clamp(x, 0, scale=3), (put([-1.0, 1.0]),), (tangent,))
+        return (pushed**2).sum()
+
+    assert func.grad(squares)(put([1.0, 1.0])).tolist() == [0, 18]
+
+
 def test_a_tensor_for_a_float_attribute_is_compiled_once(lingo):
     torch = frameworks.require("torch")
     compiled = torch.compile(

@@ -57,6 +57,8 @@ class Gpu:
         self.name = f"cuda:{ordinal}"
         self.kernels: dict[object, Any] = {}
         self.spare_flags: list[tuple[int, Any]] = []
+        #: Arrays that a graph may still write. Nothing tells us when it is destroyed.
+        self.captured: list[Any] = []
         self.call("cuInit", 0)
         handle = self.call("cuDeviceGet", ordinal)
         self.context = self.call("cuDevicePrimaryCtxRetain", handle)
@@ -146,6 +148,8 @@ class CudaDevice(Device):
         array = self.describe(self.library.empty(self.place, shape, dtype))
         if not self.library.has_stream:
             self._held.append(array)
+        elif self.library.reuses_captured and self.gpu.do("cuStreamIsCapturing", self.stream):
+            self.gpu.captured.append(array.native)
         return array
 
     def reshape(self, array: DeviceArray, shape: Shape, strides: Shape) -> Any:

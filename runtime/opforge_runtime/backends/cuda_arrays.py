@@ -28,6 +28,8 @@ class Library(ABC):
     module: str
     #: Whether it orders work by a stream that we can use. If not, a call waits for its own work.
     has_stream = True
+    #: Whether it gives out again memory that was freed in a graph's capture, which a replay writes.
+    reuses_captured = False
 
     @property
     def api(self) -> Any:
@@ -112,6 +114,7 @@ class Torch(Library):
 
 class CuPy(Library):
     module = "cupy"
+    reuses_captured = True
 
     def ordinal(self, value: Any) -> int | None:
         return value.device.id if isinstance(value, self.api.ndarray) else None

@@ -43,12 +43,14 @@ def _elementwise(
 ) -> Any:
     """Where nothing is summed, a real gradient for a tangent is its product with the slope.
 
-    The kernel forms that in float32 or wider, whereas float16 may not hold the slope alone.
+    float16 goes that way, since it may not hold the slope alone. Other dtypes are multiplied by
+    the library, which can then differentiate with respect to the tangent.
     """
     for slot, _ in tangents:
         values[slot] = library.broadcast_to(values[slot], ones.shape)
     kept = rules.keep(values)
-    if not _is_complex(ones):
+    halves = any(str(x.dtype).removeprefix("torch.") == "float16" for x in tangents.values())
+    if halves and not _is_complex(ones):
         carried = {place: tangent * ones for place, tangent in tangents.items()}
         if all(x.dtype == ones.dtype for x in carried.values()):
             terms = [rules.pull([place], kept, x)[0] for place, x in carried.items()]

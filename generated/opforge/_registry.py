@@ -1467,4 +1467,4 @@ OPS = (
     ),
 )
 
-SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '819f2807aad88f1f', 'map_less_than': 'fd42916d53b0fafd', 'map_less_equal': '1971af80105a0b6c', 'map_greater_than': '5f45070e810466ce', 'map_greater_equal': '0610baa8a5f41940', 'map_equal': '27e0d45cea695949', 'map_not_equal': '45a1211499350d67', 'map_equal_all': 'fb7689e786bc94c9', 'map_complex': '75bff21cae75848e', 'casts': '5f5c63014c61dca9', 'sums': '4282633b6e5f8e50'})
+SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '0e1bca36d7354054', 'map_less_than': '0207cfff0ec74b72', 'map_less_equal': 'f64f7652757d384a', 'map_greater_than': '3bcd6cbd93bcbfe4', 'map_greater_equal': 'b9f525fe2c7f0818', 'map_equal': '67559217e1921e35', 'map_not_equal': 'dd037816eb0ab8eb', 'map_equal_all': 'ffae0c18396f8a8c', 'map_complex': '99be83a6673bf9eb', 'casts': '35eba381c6cb8609', 'sums': 'a6cb445242ef96ce'})

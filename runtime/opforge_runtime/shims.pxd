@@ -13,6 +13,7 @@ cdef extern from "shims.h" nogil:
     double abs_float64 "__builtin_fabs"(double value)
     void prefetch "opforge_prefetch"(const void* address)
     void touch "opforge_touch"(const void* address)
+    char* load_pointer "opforge_load_pointer"(char** place)
     # Macros over `n` lanes of the type that `out` points to. A constant `n` unrolls them.
     void zero_lanes "opforge_zero_lanes"(...)
     void copy_lanes "opforge_copy_lanes"(...)
@@ -31,14 +32,6 @@ cdef extern from "shims.h" nogil:
     int pack_flags_natively "opforge_pack_flags"(c.uint8_t* out, const void* flags, int size, int n)
     int narrow_bfloat16_natively "opforge_narrow_bfloat16"(void* out, const float* source, int n)
     int narrow_float16_natively "opforge_narrow_float16"(void* out, const float* source, int n)
-
-
-cdef inline void copy_pointers(char** out, char** source, int n) noexcept nogil:
-    """One by one: a vector load would wait until the caller's separate stores had landed."""
-    cdef volatile size_t* words = <volatile size_t*>source
-    cdef int k
-    for k in range(n):
-        out[k] = <char*>words[k]
 
 
 cdef inline void prefetch_lines(const char* start, Py_ssize_t size) noexcept nogil:

@@ -31,7 +31,8 @@ cdef bint cast__bool__int8(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__int8__elements(<bool_in>data[0], <int8_out>data[1], attributes, 0, n, -1)
@@ -62,7 +63,8 @@ cdef bint cast__bool__int16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__int16__elements(<bool_in>data[0], <int16_out>data[1], attributes, 0, n, -1)
@@ -93,7 +95,8 @@ cdef bint cast__bool__int32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__int32__elements(<bool_in>data[0], <int32_out>data[1], attributes, 0, n, -1)
@@ -124,7 +127,8 @@ cdef bint cast__bool__int64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__int64__elements(<bool_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
@@ -155,7 +159,8 @@ cdef bint cast__bool__uint8(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__uint8__elements(<bool_in>data[0], <uint8_out>data[1], attributes, 0, n, -1)
@@ -186,7 +191,8 @@ cdef bint cast__bool__uint16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__uint16__elements(<bool_in>data[0], <uint16_out>data[1], attributes, 0, n, -1)
@@ -217,7 +223,8 @@ cdef bint cast__bool__uint32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__uint32__elements(<bool_in>data[0], <uint32_out>data[1], attributes, 0, n, -1)
@@ -248,7 +255,8 @@ cdef bint cast__bool__uint64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__uint64__elements(<bool_in>data[0], <uint64_out>data[1], attributes, 0, n, -1)
@@ -281,7 +289,8 @@ cdef bint cast__bool__float16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__float16__elements(<bool_in>data[0], <float16_out>data[1], attributes, 0, n, -1)
@@ -312,7 +321,8 @@ cdef bint cast__bool__bfloat16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__bfloat16__elements(<bool_in>data[0], <bfloat16_out>data[1], attributes, 0, n, -1)
@@ -343,7 +353,8 @@ cdef bint cast__bool__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__float32__elements(<bool_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
@@ -374,7 +385,8 @@ cdef bint cast__bool__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__float64__elements(<bool_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -406,7 +418,8 @@ cdef bint cast__bool__complex64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__complex64__elements(<bool_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
@@ -438,7 +451,8 @@ cdef bint cast__bool__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__complex128__elements(<bool_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -470,7 +484,8 @@ cdef bint cast__bool__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bool__wide_integer__elements(<bool_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
@@ -501,7 +516,8 @@ cdef bint cast__int8__int16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int8__int16__elements(<int8_in>data[0], <int16_out>data[1], attributes, 0, n, -1)
@@ -532,7 +548,8 @@ cdef bint cast__int8__int32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int8__int32__elements(<int8_in>data[0], <int32_out>data[1], attributes, 0, n, -1)
@@ -563,7 +580,8 @@ cdef bint cast__int8__int64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int8__int64__elements(<int8_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
@@ -596,7 +614,8 @@ cdef bint cast__int8__float16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int8__float16__elements(<int8_in>data[0], <float16_out>data[1], attributes, 0, n, -1)
@@ -627,7 +646,8 @@ cdef bint cast__int8__bfloat16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int8__bfloat16__elements(<int8_in>data[0], <bfloat16_out>data[1], attributes, 0, n, -1)
@@ -658,7 +678,8 @@ cdef bint cast__int8__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int8__float32__elements(<int8_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
@@ -689,7 +710,8 @@ cdef bint cast__int8__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int8__float64__elements(<int8_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -721,7 +743,8 @@ cdef bint cast__int8__complex64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int8__complex64__elements(<int8_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
@@ -753,7 +776,8 @@ cdef bint cast__int8__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int8__complex128__elements(<int8_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -787,7 +811,8 @@ cdef bint cast__int8__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int8__wide_integer__elements(<int8_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
@@ -818,7 +843,8 @@ cdef bint cast__int16__int32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int16__int32__elements(<int16_in>data[0], <int32_out>data[1], attributes, 0, n, -1)
@@ -849,7 +875,8 @@ cdef bint cast__int16__int64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int16__int64__elements(<int16_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
@@ -880,7 +907,8 @@ cdef bint cast__int16__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int16__float32__elements(<int16_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
@@ -911,7 +939,8 @@ cdef bint cast__int16__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int16__float64__elements(<int16_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -943,7 +972,8 @@ cdef bint cast__int16__complex64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int16__complex64__elements(<int16_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
@@ -975,7 +1005,8 @@ cdef bint cast__int16__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int16__complex128__elements(<int16_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -1009,7 +1040,8 @@ cdef bint cast__int16__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int16__wide_integer__elements(<int16_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
@@ -1040,7 +1072,8 @@ cdef bint cast__int32__int64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int32__int64__elements(<int32_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
@@ -1071,7 +1104,8 @@ cdef bint cast__int32__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int32__float64__elements(<int32_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -1103,7 +1137,8 @@ cdef bint cast__int32__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int32__complex128__elements(<int32_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -1137,7 +1172,8 @@ cdef bint cast__int32__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int32__wide_integer__elements(<int32_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
@@ -1168,7 +1204,8 @@ cdef bint cast__int64__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int64__float64__elements(<int64_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -1200,7 +1237,8 @@ cdef bint cast__int64__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int64__complex128__elements(<int64_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -1232,7 +1270,8 @@ cdef bint cast__int64__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__int64__wide_integer__elements(<int64_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
@@ -1263,7 +1302,8 @@ cdef bint cast__uint8__int16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__int16__elements(<uint8_in>data[0], <int16_out>data[1], attributes, 0, n, -1)
@@ -1294,7 +1334,8 @@ cdef bint cast__uint8__int32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__int32__elements(<uint8_in>data[0], <int32_out>data[1], attributes, 0, n, -1)
@@ -1325,7 +1366,8 @@ cdef bint cast__uint8__int64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__int64__elements(<uint8_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
@@ -1356,7 +1398,8 @@ cdef bint cast__uint8__uint16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__uint16__elements(<uint8_in>data[0], <uint16_out>data[1], attributes, 0, n, -1)
@@ -1387,7 +1430,8 @@ cdef bint cast__uint8__uint32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__uint32__elements(<uint8_in>data[0], <uint32_out>data[1], attributes, 0, n, -1)
@@ -1418,7 +1462,8 @@ cdef bint cast__uint8__uint64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__uint64__elements(<uint8_in>data[0], <uint64_out>data[1], attributes, 0, n, -1)
@@ -1451,7 +1496,8 @@ cdef bint cast__uint8__float16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__float16__elements(<uint8_in>data[0], <float16_out>data[1], attributes, 0, n, -1)
@@ -1482,7 +1528,8 @@ cdef bint cast__uint8__bfloat16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__bfloat16__elements(<uint8_in>data[0], <bfloat16_out>data[1], attributes, 0, n, -1)
@@ -1513,7 +1560,8 @@ cdef bint cast__uint8__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__float32__elements(<uint8_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
@@ -1544,7 +1592,8 @@ cdef bint cast__uint8__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__float64__elements(<uint8_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -1576,7 +1625,8 @@ cdef bint cast__uint8__complex64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__complex64__elements(<uint8_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
@@ -1608,7 +1658,8 @@ cdef bint cast__uint8__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__complex128__elements(<uint8_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -1640,7 +1691,8 @@ cdef bint cast__uint8__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint8__wide_integer__elements(<uint8_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
@@ -1671,7 +1723,8 @@ cdef bint cast__uint16__int32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint16__int32__elements(<uint16_in>data[0], <int32_out>data[1], attributes, 0, n, -1)
@@ -1702,7 +1755,8 @@ cdef bint cast__uint16__int64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint16__int64__elements(<uint16_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
@@ -1733,7 +1787,8 @@ cdef bint cast__uint16__uint32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint16__uint32__elements(<uint16_in>data[0], <uint32_out>data[1], attributes, 0, n, -1)
@@ -1764,7 +1819,8 @@ cdef bint cast__uint16__uint64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint16__uint64__elements(<uint16_in>data[0], <uint64_out>data[1], attributes, 0, n, -1)
@@ -1795,7 +1851,8 @@ cdef bint cast__uint16__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint16__float32__elements(<uint16_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
@@ -1826,7 +1883,8 @@ cdef bint cast__uint16__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint16__float64__elements(<uint16_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -1858,7 +1916,8 @@ cdef bint cast__uint16__complex64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint16__complex64__elements(<uint16_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
@@ -1890,7 +1949,8 @@ cdef bint cast__uint16__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint16__complex128__elements(<uint16_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -1922,7 +1982,8 @@ cdef bint cast__uint16__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint16__wide_integer__elements(<uint16_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
@@ -1953,7 +2014,8 @@ cdef bint cast__uint32__int64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint32__int64__elements(<uint32_in>data[0], <int64_out>data[1], attributes, 0, n, -1)
@@ -1984,7 +2046,8 @@ cdef bint cast__uint32__uint64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint32__uint64__elements(<uint32_in>data[0], <uint64_out>data[1], attributes, 0, n, -1)
@@ -2015,7 +2078,8 @@ cdef bint cast__uint32__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint32__float64__elements(<uint32_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -2047,7 +2111,8 @@ cdef bint cast__uint32__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint32__complex128__elements(<uint32_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -2079,7 +2144,8 @@ cdef bint cast__uint32__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint32__wide_integer__elements(<uint32_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
@@ -2110,7 +2176,8 @@ cdef bint cast__uint64__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint64__float64__elements(<uint64_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -2142,7 +2209,8 @@ cdef bint cast__uint64__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint64__complex128__elements(<uint64_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -2174,7 +2242,8 @@ cdef bint cast__uint64__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__uint64__wide_integer__elements(<uint64_in>data[0], <wide_integer_out>data[1], attributes, 0, n, -1)
@@ -2207,7 +2276,8 @@ cdef bint cast__float16__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float16__float32__elements(<float16_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
@@ -2240,7 +2310,8 @@ cdef bint cast__float16__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float16__float64__elements(<float16_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -2274,7 +2345,8 @@ cdef bint cast__float16__complex64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float16__complex64__elements(<float16_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
@@ -2308,7 +2380,8 @@ cdef bint cast__float16__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float16__complex128__elements(<float16_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -2339,7 +2412,8 @@ cdef bint cast__bfloat16__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bfloat16__float32__elements(<bfloat16_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
@@ -2370,7 +2444,8 @@ cdef bint cast__bfloat16__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bfloat16__float64__elements(<bfloat16_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -2402,7 +2477,8 @@ cdef bint cast__bfloat16__complex64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bfloat16__complex64__elements(<bfloat16_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
@@ -2434,7 +2510,8 @@ cdef bint cast__bfloat16__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__bfloat16__complex128__elements(<bfloat16_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -2465,7 +2542,8 @@ cdef bint cast__float32__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float32__float64__elements(<float32_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -2497,7 +2575,8 @@ cdef bint cast__float32__complex64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float32__complex64__elements(<float32_in>data[0], <complex64_out>data[1], attributes, 0, n, -1)
@@ -2529,7 +2608,8 @@ cdef bint cast__float32__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float32__complex128__elements(<float32_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -2562,7 +2642,8 @@ cdef bint cast__float64__float16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float64__float16__elements(<float64_in>data[0], <float16_out>data[1], attributes, 0, n, -1)
@@ -2593,7 +2674,8 @@ cdef bint cast__float64__bfloat16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float64__bfloat16__elements(<float64_in>data[0], <bfloat16_out>data[1], attributes, 0, n, -1)
@@ -2624,7 +2706,8 @@ cdef bint cast__float64__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float64__float32__elements(<float64_in>data[0], <float32_out>data[1], attributes, 0, n, -1)
@@ -2655,7 +2738,8 @@ cdef bint cast__float64__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float64__float64__elements(<float64_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -2687,7 +2771,8 @@ cdef bint cast__float64__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__float64__complex128__elements(<float64_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -2722,7 +2807,8 @@ cdef bint cast__complex64__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__complex64__complex128__elements(<complex64_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -2753,7 +2839,8 @@ cdef bint cast__wide_integer__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__wide_integer__float64__elements(<wide_integer_in>data[0], <float64_out>data[1], attributes, 0, n, -1)
@@ -2785,7 +2872,8 @@ cdef bint cast__wide_integer__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return cast__wide_integer__complex128__elements(<wide_integer_in>data[0], <complex128_out>data[1], attributes, 0, n, -1)
@@ -2798,7 +2886,7 @@ cdef bint cast__wide_integer__complex128(
     return True
 
 
-DIGEST = "5f5c63014c61dca9"
+DIGEST = "35eba381c6cb8609"
 LOOPS = {
     "cast__bool__int8": <size_t>cast__bool__int8,
     "cast__bool__int16": <size_t>cast__bool__int16,

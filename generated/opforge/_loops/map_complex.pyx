@@ -34,7 +34,9 @@ cdef bint complex__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return complex__float32__elements(<float32_in>data[0], <float32_in>data[1], <complex64_out>data[2], attributes, 0, n, -1)
@@ -80,7 +82,9 @@ cdef bint complex__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return complex__float64__elements(<float64_in>data[0], <float64_in>data[1], <complex128_out>data[2], attributes, 0, n, -1)
@@ -130,7 +134,11 @@ cdef bint complex_grad__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[5]
-    copy_pointers(data, shared, 5)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
+    data[3] = load_pointer(shared + 3)
+    data[4] = load_pointer(shared + 4)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return complex_grad__float32__elements(<complex64_in>data[0], <float32_in>data[1], <float32_in>data[2], <float32_out>data[3], <float32_out>data[4], attributes, 0, n, -1)
@@ -165,7 +173,10 @@ cdef bint complex_grad__float32__summand_0(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[4]
-    copy_pointers(data, shared, 4)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
+    data[3] = load_pointer(shared + 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return complex_grad__float32__summand_0__elements(<complex64_in>data[0], <float32_in>data[1], <float32_in>data[2], <float64_out>data[3], attributes, 0, n, -1)
@@ -200,7 +211,10 @@ cdef bint complex_grad__float32__summand_1(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[4]
-    copy_pointers(data, shared, 4)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
+    data[3] = load_pointer(shared + 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return complex_grad__float32__summand_1__elements(<complex64_in>data[0], <float32_in>data[1], <float32_in>data[2], <float64_out>data[3], attributes, 0, n, -1)
@@ -236,7 +250,11 @@ cdef bint complex_grad__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[5]
-    copy_pointers(data, shared, 5)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
+    data[3] = load_pointer(shared + 3)
+    data[4] = load_pointer(shared + 4)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return complex_grad__float64__elements(<complex128_in>data[0], <float64_in>data[1], <float64_in>data[2], <float64_out>data[3], <float64_out>data[4], attributes, 0, n, -1)
@@ -269,7 +287,10 @@ cdef bint complex_grad__float64__summand_0(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[4]
-    copy_pointers(data, shared, 4)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
+    data[3] = load_pointer(shared + 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return complex_grad__float64__summand_0__elements(<complex128_in>data[0], <float64_in>data[1], <float64_in>data[2], <float64_out>data[3], attributes, 0, n, -1)
@@ -302,7 +323,10 @@ cdef bint complex_grad__float64__summand_1(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[4]
-    copy_pointers(data, shared, 4)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
+    data[3] = load_pointer(shared + 3)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return complex_grad__float64__summand_1__elements(<complex128_in>data[0], <float64_in>data[1], <float64_in>data[2], <float64_out>data[3], attributes, 0, n, -1)
@@ -315,7 +339,7 @@ cdef bint complex_grad__float64__summand_1(
     return True
 
 
-DIGEST = "75bff21cae75848e"
+DIGEST = "99be83a6673bf9eb"
 LOOPS = {
     "complex__float32": <size_t>complex__float32,
     "complex__float64": <size_t>complex__float64,

@@ -35,7 +35,9 @@ cdef bint equal__bool(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__bool__elements(<bool_in>data[0], <bool_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -80,7 +82,9 @@ cdef bint equal__int8(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__int8__elements(<int8_in>data[0], <int8_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -127,7 +131,9 @@ cdef bint equal__int16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__int16__elements(<int16_in>data[0], <int16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -174,7 +180,9 @@ cdef bint equal__int32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__int32__elements(<int32_in>data[0], <int32_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -221,7 +229,9 @@ cdef bint equal__int64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__int64__elements(<int64_in>data[0], <int64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -266,7 +276,9 @@ cdef bint equal__uint8(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__uint8__elements(<uint8_in>data[0], <uint8_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -313,7 +325,9 @@ cdef bint equal__uint16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__uint16__elements(<uint16_in>data[0], <uint16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -360,7 +374,9 @@ cdef bint equal__uint32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__uint32__elements(<uint32_in>data[0], <uint32_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -407,7 +423,9 @@ cdef bint equal__uint64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__uint64__elements(<uint64_in>data[0], <uint64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -460,7 +478,9 @@ cdef bint equal__float16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__float16__elements(<float16_in>data[0], <float16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -513,7 +533,9 @@ cdef bint equal__bfloat16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__bfloat16__elements(<bfloat16_in>data[0], <bfloat16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -560,7 +582,9 @@ cdef bint equal__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__float32__elements(<float32_in>data[0], <float32_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -607,7 +631,9 @@ cdef bint equal__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__float64__elements(<float64_in>data[0], <float64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -666,7 +692,9 @@ cdef bint equal__complex64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__complex64__elements(<complex64_in>data[0], <complex64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -715,7 +743,9 @@ cdef bint equal__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__complex128__elements(<complex128_in>data[0], <complex128_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -764,7 +794,9 @@ cdef bint equal__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return equal__wide_integer__elements(<wide_integer_in>data[0], <wide_integer_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -789,7 +821,7 @@ cdef bint equal__wide_integer(
     return True
 
 
-DIGEST = "27e0d45cea695949"
+DIGEST = "67559217e1921e35"
 LOOPS = {
     "equal__bool": <size_t>equal__bool,
     "equal__int8": <size_t>equal__int8,

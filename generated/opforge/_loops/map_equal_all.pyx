@@ -35,7 +35,8 @@ cdef bint equal_all__bool(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     return equal_all__bool__elements(<bool_in>data[0], <bool_in>data[1], attributes, 0, n, -1)
 
 
@@ -59,7 +60,8 @@ cdef bint equal_all__int8(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     return equal_all__int8__elements(<int8_in>data[0], <int8_in>data[1], attributes, 0, n, -1)
 
 
@@ -83,7 +85,8 @@ cdef bint equal_all__int16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     return equal_all__int16__elements(<int16_in>data[0], <int16_in>data[1], attributes, 0, n, -1)
 
 
@@ -107,7 +110,8 @@ cdef bint equal_all__int32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     return equal_all__int32__elements(<int32_in>data[0], <int32_in>data[1], attributes, 0, n, -1)
 
 
@@ -131,7 +135,8 @@ cdef bint equal_all__int64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     return equal_all__int64__elements(<int64_in>data[0], <int64_in>data[1], attributes, 0, n, -1)
 
 
@@ -155,7 +160,8 @@ cdef bint equal_all__uint8(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     return equal_all__uint8__elements(<uint8_in>data[0], <uint8_in>data[1], attributes, 0, n, -1)
 
 
@@ -179,7 +185,8 @@ cdef bint equal_all__uint16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     return equal_all__uint16__elements(<uint16_in>data[0], <uint16_in>data[1], attributes, 0, n, -1)
 
 
@@ -203,7 +210,8 @@ cdef bint equal_all__uint32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     return equal_all__uint32__elements(<uint32_in>data[0], <uint32_in>data[1], attributes, 0, n, -1)
 
 
@@ -227,7 +235,8 @@ cdef bint equal_all__uint64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     return equal_all__uint64__elements(<uint64_in>data[0], <uint64_in>data[1], attributes, 0, n, -1)
 
 
@@ -257,7 +266,8 @@ cdef bint equal_all__float16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     return equal_all__float16__elements(<float16_in>data[0], <float16_in>data[1], attributes, 0, n, -1)
 
 
@@ -287,7 +297,8 @@ cdef bint equal_all__bfloat16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     return equal_all__bfloat16__elements(<bfloat16_in>data[0], <bfloat16_in>data[1], attributes, 0, n, -1)
 
 
@@ -311,7 +322,8 @@ cdef bint equal_all__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     return equal_all__float32__elements(<float32_in>data[0], <float32_in>data[1], attributes, 0, n, -1)
 
 
@@ -335,7 +347,8 @@ cdef bint equal_all__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     return equal_all__float64__elements(<float64_in>data[0], <float64_in>data[1], attributes, 0, n, -1)
 
 
@@ -361,7 +374,8 @@ cdef bint equal_all__complex64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     return equal_all__complex64__elements(<complex64_in>data[0], <complex64_in>data[1], attributes, 0, n, -1)
 
 
@@ -387,7 +401,8 @@ cdef bint equal_all__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     return equal_all__complex128__elements(<complex128_in>data[0], <complex128_in>data[1], attributes, 0, n, -1)
 
 
@@ -413,11 +428,12 @@ cdef bint equal_all__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[2]
-    copy_pointers(data, shared, 2)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
     return equal_all__wide_integer__elements(<wide_integer_in>data[0], <wide_integer_in>data[1], attributes, 0, n, -1)
 
 
-DIGEST = "fb7689e786bc94c9"
+DIGEST = "ffae0c18396f8a8c"
 LOOPS = {
     "equal_all__bool": <size_t>equal_all__bool,
     "equal_all__int8": <size_t>equal_all__int8,

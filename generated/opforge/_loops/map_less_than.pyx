@@ -35,7 +35,9 @@ cdef bint less_than__bool(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__bool__elements(<bool_in>data[0], <bool_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -80,7 +82,9 @@ cdef bint less_than__int8(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__int8__elements(<int8_in>data[0], <int8_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -127,7 +131,9 @@ cdef bint less_than__int16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__int16__elements(<int16_in>data[0], <int16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -174,7 +180,9 @@ cdef bint less_than__int32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__int32__elements(<int32_in>data[0], <int32_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -221,7 +229,9 @@ cdef bint less_than__int64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__int64__elements(<int64_in>data[0], <int64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -266,7 +276,9 @@ cdef bint less_than__uint8(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__uint8__elements(<uint8_in>data[0], <uint8_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -313,7 +325,9 @@ cdef bint less_than__uint16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__uint16__elements(<uint16_in>data[0], <uint16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -360,7 +374,9 @@ cdef bint less_than__uint32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__uint32__elements(<uint32_in>data[0], <uint32_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -407,7 +423,9 @@ cdef bint less_than__uint64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__uint64__elements(<uint64_in>data[0], <uint64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -463,7 +481,9 @@ cdef bint less_than__float16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__float16__elements(<float16_in>data[0], <float16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -519,7 +539,9 @@ cdef bint less_than__bfloat16(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__bfloat16__elements(<bfloat16_in>data[0], <bfloat16_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -566,7 +588,9 @@ cdef bint less_than__float32(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__float32__elements(<float32_in>data[0], <float32_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -613,7 +637,9 @@ cdef bint less_than__float64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__float64__elements(<float64_in>data[0], <float64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -675,7 +701,9 @@ cdef bint less_than__complex64(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__complex64__elements(<complex64_in>data[0], <complex64_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -727,7 +755,9 @@ cdef bint less_than__complex128(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__complex128__elements(<complex128_in>data[0], <complex128_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -778,7 +808,9 @@ cdef bint less_than__wide_integer(
     char** shared, const Attribute* attributes, Py_ssize_t n, int uniform
 ) noexcept nogil:
     cdef char* data[3]
-    copy_pointers(data, shared, 3)
+    data[0] = load_pointer(shared + 0)
+    data[1] = load_pointer(shared + 1)
+    data[2] = load_pointer(shared + 2)
     cdef Py_ssize_t block, blocks = (n + BLOCK - 1) // BLOCK
     if n < BLOCK:
         return less_than__wide_integer__elements(<wide_integer_in>data[0], <wide_integer_in>data[1], <bool_out>data[2], attributes, 0, n, -1)
@@ -803,7 +835,7 @@ cdef bint less_than__wide_integer(
     return True
 
 
-DIGEST = "fd42916d53b0fafd"
+DIGEST = "0207cfff0ec74b72"
 LOOPS = {
     "less_than__bool": <size_t>less_than__bool,
     "less_than__int8": <size_t>less_than__int8,

@@ -26,6 +26,9 @@ typedef float opforge_any_float __attribute__((aligned(1), may_alias));
 #define opforge_prefetch(address) ({ __builtin_prefetch(address, 0, 2); __asm__ volatile(""); })
 #define opforge_touch(address) ((void)*(volatile const char*)(address))
 
+/* Singly: a vector load of several would wait until the caller's separate stores had landed. */
+#define opforge_load_pointer(place) (*(char* volatile*)(place))
+
 #ifdef __F16C__
 #include <immintrin.h>
 #endif

@@ -14,7 +14,7 @@ _api = _connect()
 
 from ._registry import SUITE as _SUITE
 
-_DIGEST = "0e1bca36d7354054"
+_DIGEST = "fb8b9cd7e87e38e8"
 _SUITE.require_current("_entry", _DIGEST)
 
 # The build compiles it in: reading metadata is slow, and a module's `__getattr__` slows each call.

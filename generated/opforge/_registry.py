@@ -1467,4 +1467,4 @@ OPS = (
     ),
 )
 
-SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': '0e1bca36d7354054', 'map_less_than': '0207cfff0ec74b72', 'map_less_equal': 'f64f7652757d384a', 'map_greater_than': '3bcd6cbd93bcbfe4', 'map_greater_equal': 'b9f525fe2c7f0818', 'map_equal': '67559217e1921e35', 'map_not_equal': 'dd037816eb0ab8eb', 'map_equal_all': 'ffae0c18396f8a8c', 'map_complex': '99be83a6673bf9eb', 'casts': '35eba381c6cb8609', 'sums': 'a6cb445242ef96ce'})
+SUITE = Suite("opforge", OPS, DTYPES, CASTS, digests={'_entry': 'fb8b9cd7e87e38e8', 'map_less_than': 'f5d0897425a4b168', 'map_less_equal': '4f6eb97a38829357', 'map_greater_than': '46764313f3d16f35', 'map_greater_equal': 'd5a6b29c794a168d', 'map_equal': '02d21c51a8672f5d', 'map_not_equal': '2ee12f8bca588837', 'map_equal_all': '5cc6bf2ccd6cd756', 'map_complex': 'f6ff3e6bd2ca3537', 'casts': 'e7bab32fbf172366', 'sums': '3046eaae5e43738e'})

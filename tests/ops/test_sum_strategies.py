@@ -1,5 +1,6 @@
 """Gradients pick one of three strategies by shape and layout. These calls sit at their edges."""
 
+import itertools
 import threading
 
 import numpy as np
@@ -9,7 +10,7 @@ import opforge as ops
 from support import data, layouts
 from support.call import Call
 from support.compare import assert_refused, assert_same_bits, check
-from support.suite import each_dtype, of_kind
+from support.suite import dtypes_of, each_dtype, of_kind
 
 
 @pytest.mark.parametrize("shape", [(4096, 1, 128), (2000, 1, 100), (3, 700, 1, 2, 50)])
@@ -84,3 +85,38 @@ def test_a_large_transposed_source_goes_by_strips(rng, dtype, shape):
     check(Call("embedding_grad", x, rng.integers(0, 500, shape[:-1]), 500, 3))
     if dtype == "bfloat16" and len(shape) == 2:
         check(Call("embedding_bag", rng.integers(0, shape[0], (40, 300)), x, mode="mean"))
+
+
+@each_dtype(dtypes_of("embedding_bag"))
+@pytest.mark.parametrize("length", [1, 2, 3, 9, 49, 300])
+def test_bags_of_one_length_sum_as_ragged_ones_do(rng, dtype, length):
+    for width, mode in itertools.product([*range(1, 19), 70], ["sum", "mean"]):
+        count = 4999 // length
+        ids, table = rng.integers(0, 90, (count, length)), data.noisy(rng, (90, width), dtype)
+        out_grad = data.noisy(rng, (count + 1, width), dtype)
+        # The last bag is empty, and alone in that.
+        offsets = length * np.arange(count + 1)
+        ragged = check(Call("embedding_bag", ids.ravel(), table, offsets, mode=mode), exact=False)
+        gradient = ops.embedding_bag_grad(out_grad, ids.ravel(), 90, offsets, mode=mode)
+        for bags, starts in ((ids, None), (ids.ravel(), offsets[:-1])):
+            assert (ops.embedding_bag(bags, table, starts, mode=mode) == ragged[:-1]).all()
+            even = ops.embedding_bag_grad(out_grad[:-1], bags, 90, starts, mode=mode)
+            assert_same_bits(even, gradient)
+
+
+@pytest.mark.parametrize("lengths", [[2, 1, 3, 2, 2], [1, 0, 2, 1, 1], [2, 2, 2, 2, 1]])
+def test_bags_that_only_seem_to_have_one_length(rng, lengths):
+    ids, offsets = rng.integers(0, 9, sum(lengths)), np.cumsum([0, *lengths[:-1]])
+    check(Call("embedding_bag", ids, data.coarse(rng, (9, 4), "float32"), offsets))
+    check(Call("embedding_bag_grad", data.coarse(rng, (5, 4), "float32"), ids, 9, offsets))
+
+
+@pytest.mark.parametrize("length", [1, 5, 700])
+@pytest.mark.parametrize("bad", [-1, 2**40])
+def test_a_bad_id_in_a_late_bag(rng, length, bad):
+    ids, table = rng.integers(0, 70_000, (70_000 // length, length)), np.ones((70_000, 6), "f4")
+    ids[-2, -1] = bad
+    call, out = Call("embedding_bag", ids, table), np.full((len(ids), 6), 7, "f4")
+    for extra in ({}, {"out": out}):
+        assert_refused(call, IndexError, f"ids[{len(ids) - 2}, {length - 1}]", bad, **extra)
+    assert (out == 7).all()

@@ -91,13 +91,18 @@ class Sum:
         return [widest >> halvings for halvings in range(widest.bit_length())]
 
     @property
+    def pieces(self) -> list[int]:
+        """Those of the strips that fit one vector."""
+        return [lanes for lanes in self.strips if lanes * self.compute.size <= _VECTOR_BYTES]
+
+    @property
     def last_strips(self) -> list[tuple[int, int]]:
         """For what the widest strips leave: the lanes of a head and of a tail, the fewest first.
 
         The two may overlap, so any width takes one pass over the entries.
         """
-        widest, vector = self.strips[0], _VECTOR_BYTES // self.compute.size
-        single = [(lanes, 0) for lanes in self.strips if lanes <= vector]
+        widest = self.strips[0]
+        single = [(lanes, 0) for lanes in self.pieces]
         pairs = [(lanes, lanes) for lanes in self.strips[1:-2]]
         strips = [*single, (2, 1), *pairs, (widest // 2, widest // 4)]
         return sorted(strips, key=lambda strip: (sum(strip), strip[1]))

@@ -2886,7 +2886,7 @@ cdef bint cast__wide_integer__complex128(
     return True
 
 
-DIGEST = "35eba381c6cb8609"
+DIGEST = "e7bab32fbf172366"
 LOOPS = {
     "cast__bool__int8": <size_t>cast__bool__int8,
     "cast__bool__int16": <size_t>cast__bool__int16,

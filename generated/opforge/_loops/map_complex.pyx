@@ -339,7 +339,7 @@ cdef bint complex_grad__float64__summand_1(
     return True
 
 
-DIGEST = "99be83a6673bf9eb"
+DIGEST = "f6ff3e6bd2ca3537"
 LOOPS = {
     "complex__float32": <size_t>complex__float32,
     "complex__float64": <size_t>complex__float64,

@@ -821,7 +821,7 @@ cdef bint equal__wide_integer(
     return True
 
 
-DIGEST = "67559217e1921e35"
+DIGEST = "02d21c51a8672f5d"
 LOOPS = {
     "equal__bool": <size_t>equal__bool,
     "equal__int8": <size_t>equal__int8,

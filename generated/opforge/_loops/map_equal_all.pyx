@@ -433,7 +433,7 @@ cdef bint equal_all__wide_integer(
     return equal_all__wide_integer__elements(<wide_integer_in>data[0], <wide_integer_in>data[1], attributes, 0, n, -1)
 
 
-DIGEST = "ffae0c18396f8a8c"
+DIGEST = "5cc6bf2ccd6cd756"
 LOOPS = {
     "equal_all__bool": <size_t>equal_all__bool,
     "equal_all__int8": <size_t>equal_all__int8,

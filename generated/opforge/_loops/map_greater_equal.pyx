@@ -835,7 +835,7 @@ cdef bint greater_equal__wide_integer(
     return True
 
 
-DIGEST = "b9f525fe2c7f0818"
+DIGEST = "d5a6b29c794a168d"
 LOOPS = {
     "greater_equal__bool": <size_t>greater_equal__bool,
     "greater_equal__int8": <size_t>greater_equal__int8,

@@ -835,7 +835,7 @@ cdef bint greater_than__wide_integer(
     return True
 
 
-DIGEST = "3bcd6cbd93bcbfe4"
+DIGEST = "46764313f3d16f35"
 LOOPS = {
     "greater_than__bool": <size_t>greater_than__bool,
     "greater_than__int8": <size_t>greater_than__int8,

@@ -835,7 +835,7 @@ cdef bint less_equal__wide_integer(
     return True
 
 
-DIGEST = "f64f7652757d384a"
+DIGEST = "4f6eb97a38829357"
 LOOPS = {
     "less_equal__bool": <size_t>less_equal__bool,
     "less_equal__int8": <size_t>less_equal__int8,

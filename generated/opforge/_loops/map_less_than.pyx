@@ -835,7 +835,7 @@ cdef bint less_than__wide_integer(
     return True
 
 
-DIGEST = "0207cfff0ec74b72"
+DIGEST = "f5d0897425a4b168"
 LOOPS = {
     "less_than__bool": <size_t>less_than__bool,
     "less_than__int8": <size_t>less_than__int8,

@@ -821,7 +821,7 @@ cdef bint not_equal__wide_integer(
     return True
 
 
-DIGEST = "dd037816eb0ab8eb"
+DIGEST = "2ee12f8bca588837"
 LOOPS = {
     "not_equal__bool": <size_t>not_equal__bool,
     "not_equal__int8": <size_t>not_equal__int8,

@@ -196,6 +196,7 @@ static inline int opforge_pack_flags(uint8_t* out, const void* flags, int size, 
  * `narrow` on single lanes. Left to itself, gcc unrolls a short loop, and fails to vectorise it. */
 #define OPFORGE_LANES_BY(out, source, n, wide, narrow) do { \
         typedef __typeof__(*(out)) single __attribute__((aligned(1), may_alias)); \
+        typedef __typeof__(*(out)) tiny __attribute__((vector_size(8), aligned(1), may_alias)); \
         typedef __typeof__(*(out)) small __attribute__((vector_size(16), aligned(1), may_alias)); \
         typedef __typeof__(*(out)) large __attribute__((vector_size(OPFORGE_VECTOR), aligned(1), may_alias)); \
         typedef __typeof__(*(out)) half __attribute__((vector_size(OPFORGE_VECTOR / 2), aligned(1), may_alias)); \
@@ -203,6 +204,7 @@ static inline int opforge_pack_flags(uint8_t* out, const void* flags, int size, 
         OPFORGE_PIECES(large, out, source, n, wide) \
         if (OPFORGE_VECTOR > 32) OPFORGE_PIECES(half, out, source, n, wide) \
         OPFORGE_PIECES(small, out, source, n, wide) \
+        if (sizeof(single) == 4) OPFORGE_PIECES(tiny, out, source, n, wide) \
         OPFORGE_PIECES(single, out, source, n, narrow) \
     } while (0)
 #define OPFORGE_PIECES(piece, out, source, n, statement) \
@@ -223,5 +225,5 @@ static inline int opforge_pack_flags(uint8_t* out, const void* flags, int size, 
 /* Which of two NaNs a sum keeps is up to the compiler, so every NaN becomes the one of all ones. */
 #define opforge_copy_settled(out, source, n) OPFORGE_LANES_BY(out, source, n, \
     *a = (__typeof__(*a))((__typeof__(*b != *b))*b | (*b != *b)), \
-    *a = *b; if (__builtin_expect(*b != *b, 0)) memset(a, 0xFF, sizeof *a))
+    *a = __builtin_expect(*b != *b, 0) ? (single)-__builtin_nan("0x7FFFFFFFFFFFF") : *b)
 #define opforge_settle_nans(out, n) opforge_copy_settled(out, out, n)

@@ -7,6 +7,26 @@ from .abi cimport SUM_BLOCK, Additions, Segments, SumLoops
 from .dtypes cimport *
 from .shims cimport *
 
+cdef enum:
+    # So many equally long segments of narrow rows go at once, and share the cost of the loops.
+    ABREAST = 4
+
+
+cdef inline bint is_weighted(const Segments* job) noexcept nogil:
+    return job.weights or job.stored_weights
+
+
+cdef inline bint suits_abreast(const Segments* job) noexcept nogil:
+    cdef Py_ssize_t segment, length = job.ends[0] - job.first, differences = 0
+    # A row must be asked for before the turn of its own group of segments.
+    if job.targets or is_weighted(job) or 0 < job.ahead < ABREAST * length:
+        return False
+    if job.ends[job.count - 1] - job.first != length * job.count:
+        return False
+    for segment in range(1, job.count):
+        differences |= job.ends[segment] - job.ends[segment - 1] - length
+    return not differences
+
 
 cdef inline void add_row__bool(
     bool_t* sums, const char* row, int lanes
@@ -23,24 +43,36 @@ cdef inline void store_sums__bool(
 
 cdef inline void strip__bool(
     const Segments* job, Py_ssize_t first, Py_ssize_t last, char* out, Py_ssize_t column,
-    Py_ssize_t width, int head, int tail,
+    Py_ssize_t width, int head, int tail, int abreast,
 ) noexcept nogil:
-    """Sums `width` columns of one segment in registers: the first `head`, and the last `tail`."""
+    """Sums `width` columns of a segment in registers: the first `head`, and the last `tail`.
+
+    With it go the next segments, of the same length, to make `abreast` in all.
+    """
     cdef bool_t sums[256]
     cdef const char* source = job.source + column * 1
     cdef const char* row
-    cdef Py_ssize_t entry, gap = (width - tail) * 1
-    zero_lanes(sums, head)
-    zero_lanes(sums + head, tail)
-    for entry in range(first, last):
+    cdef bool_t* own
+    cdef Py_ssize_t step, entry, length = last - first, gap = (width - tail) * 1
+    cdef int k
+    for k in range(abreast):
+        zero_lanes(sums + k * (head + tail), head)
+        zero_lanes(sums + k * (head + tail) + head, tail)
+    for step in range(first, last):
         if job.ahead:
-            row = source + job.rows[entry + job.ahead] * job.stride
-            prefetch_ends(row, head * 1, gap, tail * 1)
-        row = source + job.rows[entry] * job.stride
-        add_row__bool(sums, row, head)
-        add_row__bool(sums + head, row + gap, tail)
-    store_sums__bool(job, out, column, sums, last - first, head)
-    store_sums__bool(job, out, column + width - tail, sums + head, last - first, tail)
+            for k in range(abreast):
+                row = source + job.rows[step + k * length + job.ahead] * job.stride
+                prefetch_ends(row, head * 1, gap, tail * 1)
+        for k in range(abreast):
+            entry, own = step + k * length, sums + k * (head + tail)
+            row = source + job.rows[entry] * job.stride
+            add_row__bool(own, row, head)
+            add_row__bool(own + head, row + gap, tail)
+    for k in range(abreast):
+        own = sums + k * (head + tail)
+        store_sums__bool(job, out, column, own, length, head)
+        store_sums__bool(job, out, column + width - tail, own + head, length, tail)
+        out += job.out_stride
 
 
 cdef inline void strips__bool(
@@ -54,7 +86,7 @@ cdef inline void strips__bool(
         first, last = last, job.ends[segment]
         out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
         for k in range(count):
-            strip__bool(job, first, last, out, column + k * width, width, head, tail)
+            strip__bool(job, first, last, out, column + k * width, width, head, tail, 1)
 
 
 cdef void segments__bool(const Segments* shared) noexcept nogil:
@@ -105,65 +137,72 @@ cdef void segments__bool(const Segments* shared) noexcept nogil:
             strips__bool(&job, start, stop, lanes - rest, 1, rest, 128, 128)
 
 
-cdef inline Py_ssize_t add_rows__bool(
-    Additions job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t lanes
+cdef inline void add_piece__bool(
+    bool_t* sums, const char* row, int lanes
 ) noexcept nogil:
-    cdef Py_ssize_t entry, target, lane
+    add_row__bool(sums, row, lanes)
+
+
+cdef inline Py_ssize_t add_rows__bool(
+    Additions job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t lanes, int piece, bint plain
+) noexcept nogil:
+    """Rows of `piece` lanes or more. Their last piece may overlap, so it is read first.
+
+    A `plain` job has no weights, and nothing to prefetch.
+    """
+    cdef Py_ssize_t entry, target, lane, gap = lanes - piece
     cdef const char* row
     cdef bool_t* sums
+    cdef bool_t tail[64]
     for entry in range(first, last):
         target = job.targets[entry]
         if job.counts[target] & SUM_BLOCK:
             return entry
         job.counts[target] += 1
-        if job.ahead and entry + job.ahead < last:
+        if not plain and job.ahead and entry + job.ahead < last:
+            row = job.source + job.rows[entry + job.ahead] * job.stride
+            sums = <bool_t*>job.sums + job.targets[entry + job.ahead] * lanes
             prefetch(job.counts + job.targets[entry + job.ahead])
-            if lanes * 1 <= 32:
-                prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
-                prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 1)
-            else:
-                prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 1)
-                prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 1, lanes * 1)
+            lane = 0
+            while piece == 64 and lane < gap:
+                prefetch(row + lane * 1)
+                prefetch(sums + lane)
+                lane += piece
+            prefetch(row + lane * 1)
+            prefetch(sums + lane)
+            if piece == 64:
+                prefetch(row + lanes * 1 - 1)
+            if gap:
+                prefetch(sums + lanes - 1)
         row, sums = job.source + job.rows[entry] * job.stride, <bool_t*>job.sums + target * lanes
-        lane = 0
-        while lanes - lane >= 64:
-            add_row__bool(sums + lane, row + lane * 1, 64)
-            lane += 64
-        if lanes - lane >= 32:
-            add_row__bool(sums + lane, row + lane * 1, 32)
-            lane += 32
-        if lanes - lane >= 16:
-            add_row__bool(sums + lane, row + lane * 1, 16)
-            lane += 16
-        if lanes - lane >= 8:
-            add_row__bool(sums + lane, row + lane * 1, 8)
-            lane += 8
-        if lanes - lane >= 4:
-            add_row__bool(sums + lane, row + lane * 1, 4)
-            lane += 4
-        if lanes - lane >= 2:
-            add_row__bool(sums + lane, row + lane * 1, 2)
-            lane += 2
-        if lanes - lane >= 1:
-            add_row__bool(sums + lane, row + lane * 1, 1)
-            lane += 1
+        copy_lanes(&tail[0], sums + gap, piece)
+        add_piece__bool(tail, row + gap * 1, piece)
+        if gap:
+            add_piece__bool(sums, row, piece)
+        lane = piece
+        while piece == 64 and lane < gap:
+            add_piece__bool(sums + lane, row + lane * 1, piece)
+            lane += piece
+        copy_lanes(sums + gap, &tail[0], piece)
     return last
 
 
 cdef Py_ssize_t add__bool(const Additions* job, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+    if job.lanes >= 64:
+        return add_rows__bool(job[0], first, last, job.lanes, 64, False)
+    if job.lanes >= 32:
+        return add_rows__bool(job[0], first, last, job.lanes, 32, False)
+    if job.lanes >= 16:
+        return add_rows__bool(job[0], first, last, job.lanes, 16, False)
+    if job.lanes >= 8:
+        return add_rows__bool(job[0], first, last, job.lanes, 8, False)
+    if job.lanes >= 4:
+        return add_rows__bool(job[0], first, last, job.lanes, 4, False)
+    if job.lanes >= 2:
+        return add_rows__bool(job[0], first, last, job.lanes, 2, False)
     if job.lanes == 1:
-        return add_rows__bool(job[0], first, last, 1)
-    if job.lanes == 2:
-        return add_rows__bool(job[0], first, last, 2)
-    if job.lanes == 3:
-        return add_rows__bool(job[0], first, last, 3)
-    if job.lanes == 4:
-        return add_rows__bool(job[0], first, last, 4)
-    if job.lanes == 8:
-        return add_rows__bool(job[0], first, last, 8)
-    if job.lanes == 16:
-        return add_rows__bool(job[0], first, last, 16)
-    return add_rows__bool(job[0], first, last, job.lanes)
+        return add_rows__bool(job[0], first, last, 1, 1, False)
+    return last
 
 
 cdef inline void scatter_rows__bool__bool(
@@ -249,24 +288,36 @@ cdef inline void store_sums__uint8(
 
 cdef inline void strip__uint8(
     const Segments* job, Py_ssize_t first, Py_ssize_t last, char* out, Py_ssize_t column,
-    Py_ssize_t width, int head, int tail,
+    Py_ssize_t width, int head, int tail, int abreast,
 ) noexcept nogil:
-    """Sums `width` columns of one segment in registers: the first `head`, and the last `tail`."""
+    """Sums `width` columns of a segment in registers: the first `head`, and the last `tail`.
+
+    With it go the next segments, of the same length, to make `abreast` in all.
+    """
     cdef uint8_t sums[256]
     cdef const char* source = job.source + column * 1
     cdef const char* row
-    cdef Py_ssize_t entry, gap = (width - tail) * 1
-    zero_lanes(sums, head)
-    zero_lanes(sums + head, tail)
-    for entry in range(first, last):
+    cdef uint8_t* own
+    cdef Py_ssize_t step, entry, length = last - first, gap = (width - tail) * 1
+    cdef int k
+    for k in range(abreast):
+        zero_lanes(sums + k * (head + tail), head)
+        zero_lanes(sums + k * (head + tail) + head, tail)
+    for step in range(first, last):
         if job.ahead:
-            row = source + job.rows[entry + job.ahead] * job.stride
-            prefetch_ends(row, head * 1, gap, tail * 1)
-        row = source + job.rows[entry] * job.stride
-        add_row__uint8(sums, row, head)
-        add_row__uint8(sums + head, row + gap, tail)
-    store_sums__uint8(job, out, column, sums, last - first, head)
-    store_sums__uint8(job, out, column + width - tail, sums + head, last - first, tail)
+            for k in range(abreast):
+                row = source + job.rows[step + k * length + job.ahead] * job.stride
+                prefetch_ends(row, head * 1, gap, tail * 1)
+        for k in range(abreast):
+            entry, own = step + k * length, sums + k * (head + tail)
+            row = source + job.rows[entry] * job.stride
+            add_row__uint8(own, row, head)
+            add_row__uint8(own + head, row + gap, tail)
+    for k in range(abreast):
+        own = sums + k * (head + tail)
+        store_sums__uint8(job, out, column, own, length, head)
+        store_sums__uint8(job, out, column + width - tail, own + head, length, tail)
+        out += job.out_stride
 
 
 cdef inline void strips__uint8(
@@ -280,7 +331,7 @@ cdef inline void strips__uint8(
         first, last = last, job.ends[segment]
         out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
         for k in range(count):
-            strip__uint8(job, first, last, out, column + k * width, width, head, tail)
+            strip__uint8(job, first, last, out, column + k * width, width, head, tail, 1)
 
 
 cdef void segments__uint8(const Segments* shared) noexcept nogil:
@@ -331,65 +382,72 @@ cdef void segments__uint8(const Segments* shared) noexcept nogil:
             strips__uint8(&job, start, stop, lanes - rest, 1, rest, 128, 128)
 
 
-cdef inline Py_ssize_t add_rows__uint8(
-    Additions job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t lanes
+cdef inline void add_piece__uint8(
+    uint8_t* sums, const char* row, int lanes
 ) noexcept nogil:
-    cdef Py_ssize_t entry, target, lane
+    add_row__uint8(sums, row, lanes)
+
+
+cdef inline Py_ssize_t add_rows__uint8(
+    Additions job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t lanes, int piece, bint plain
+) noexcept nogil:
+    """Rows of `piece` lanes or more. Their last piece may overlap, so it is read first.
+
+    A `plain` job has no weights, and nothing to prefetch.
+    """
+    cdef Py_ssize_t entry, target, lane, gap = lanes - piece
     cdef const char* row
     cdef uint8_t* sums
+    cdef uint8_t tail[64]
     for entry in range(first, last):
         target = job.targets[entry]
         if job.counts[target] & SUM_BLOCK:
             return entry
         job.counts[target] += 1
-        if job.ahead and entry + job.ahead < last:
+        if not plain and job.ahead and entry + job.ahead < last:
+            row = job.source + job.rows[entry + job.ahead] * job.stride
+            sums = <uint8_t*>job.sums + job.targets[entry + job.ahead] * lanes
             prefetch(job.counts + job.targets[entry + job.ahead])
-            if lanes * 1 <= 32:
-                prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
-                prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 1)
-            else:
-                prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 1)
-                prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 1, lanes * 1)
+            lane = 0
+            while piece == 64 and lane < gap:
+                prefetch(row + lane * 1)
+                prefetch(sums + lane)
+                lane += piece
+            prefetch(row + lane * 1)
+            prefetch(sums + lane)
+            if piece == 64:
+                prefetch(row + lanes * 1 - 1)
+            if gap:
+                prefetch(sums + lanes - 1)
         row, sums = job.source + job.rows[entry] * job.stride, <uint8_t*>job.sums + target * lanes
-        lane = 0
-        while lanes - lane >= 64:
-            add_row__uint8(sums + lane, row + lane * 1, 64)
-            lane += 64
-        if lanes - lane >= 32:
-            add_row__uint8(sums + lane, row + lane * 1, 32)
-            lane += 32
-        if lanes - lane >= 16:
-            add_row__uint8(sums + lane, row + lane * 1, 16)
-            lane += 16
-        if lanes - lane >= 8:
-            add_row__uint8(sums + lane, row + lane * 1, 8)
-            lane += 8
-        if lanes - lane >= 4:
-            add_row__uint8(sums + lane, row + lane * 1, 4)
-            lane += 4
-        if lanes - lane >= 2:
-            add_row__uint8(sums + lane, row + lane * 1, 2)
-            lane += 2
-        if lanes - lane >= 1:
-            add_row__uint8(sums + lane, row + lane * 1, 1)
-            lane += 1
+        copy_lanes(&tail[0], sums + gap, piece)
+        add_piece__uint8(tail, row + gap * 1, piece)
+        if gap:
+            add_piece__uint8(sums, row, piece)
+        lane = piece
+        while piece == 64 and lane < gap:
+            add_piece__uint8(sums + lane, row + lane * 1, piece)
+            lane += piece
+        copy_lanes(sums + gap, &tail[0], piece)
     return last
 
 
 cdef Py_ssize_t add__uint8(const Additions* job, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+    if job.lanes >= 64:
+        return add_rows__uint8(job[0], first, last, job.lanes, 64, False)
+    if job.lanes >= 32:
+        return add_rows__uint8(job[0], first, last, job.lanes, 32, False)
+    if job.lanes >= 16:
+        return add_rows__uint8(job[0], first, last, job.lanes, 16, False)
+    if job.lanes >= 8:
+        return add_rows__uint8(job[0], first, last, job.lanes, 8, False)
+    if job.lanes >= 4:
+        return add_rows__uint8(job[0], first, last, job.lanes, 4, False)
+    if job.lanes >= 2:
+        return add_rows__uint8(job[0], first, last, job.lanes, 2, False)
     if job.lanes == 1:
-        return add_rows__uint8(job[0], first, last, 1)
-    if job.lanes == 2:
-        return add_rows__uint8(job[0], first, last, 2)
-    if job.lanes == 3:
-        return add_rows__uint8(job[0], first, last, 3)
-    if job.lanes == 4:
-        return add_rows__uint8(job[0], first, last, 4)
-    if job.lanes == 8:
-        return add_rows__uint8(job[0], first, last, 8)
-    if job.lanes == 16:
-        return add_rows__uint8(job[0], first, last, 16)
-    return add_rows__uint8(job[0], first, last, job.lanes)
+        return add_rows__uint8(job[0], first, last, 1, 1, False)
+    return last
 
 
 cdef inline void scatter_rows__uint8__uint8(
@@ -475,24 +533,36 @@ cdef inline void store_sums__uint16(
 
 cdef inline void strip__uint16(
     const Segments* job, Py_ssize_t first, Py_ssize_t last, char* out, Py_ssize_t column,
-    Py_ssize_t width, int head, int tail,
+    Py_ssize_t width, int head, int tail, int abreast,
 ) noexcept nogil:
-    """Sums `width` columns of one segment in registers: the first `head`, and the last `tail`."""
+    """Sums `width` columns of a segment in registers: the first `head`, and the last `tail`.
+
+    With it go the next segments, of the same length, to make `abreast` in all.
+    """
     cdef uint16_t sums[128]
     cdef const char* source = job.source + column * 2
     cdef const char* row
-    cdef Py_ssize_t entry, gap = (width - tail) * 2
-    zero_lanes(sums, head)
-    zero_lanes(sums + head, tail)
-    for entry in range(first, last):
+    cdef uint16_t* own
+    cdef Py_ssize_t step, entry, length = last - first, gap = (width - tail) * 2
+    cdef int k
+    for k in range(abreast):
+        zero_lanes(sums + k * (head + tail), head)
+        zero_lanes(sums + k * (head + tail) + head, tail)
+    for step in range(first, last):
         if job.ahead:
-            row = source + job.rows[entry + job.ahead] * job.stride
-            prefetch_ends(row, head * 2, gap, tail * 2)
-        row = source + job.rows[entry] * job.stride
-        add_row__uint16(sums, row, head)
-        add_row__uint16(sums + head, row + gap, tail)
-    store_sums__uint16(job, out, column, sums, last - first, head)
-    store_sums__uint16(job, out, column + width - tail, sums + head, last - first, tail)
+            for k in range(abreast):
+                row = source + job.rows[step + k * length + job.ahead] * job.stride
+                prefetch_ends(row, head * 2, gap, tail * 2)
+        for k in range(abreast):
+            entry, own = step + k * length, sums + k * (head + tail)
+            row = source + job.rows[entry] * job.stride
+            add_row__uint16(own, row, head)
+            add_row__uint16(own + head, row + gap, tail)
+    for k in range(abreast):
+        own = sums + k * (head + tail)
+        store_sums__uint16(job, out, column, own, length, head)
+        store_sums__uint16(job, out, column + width - tail, own + head, length, tail)
+        out += job.out_stride
 
 
 cdef inline void strips__uint16(
@@ -506,7 +576,7 @@ cdef inline void strips__uint16(
         first, last = last, job.ends[segment]
         out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
         for k in range(count):
-            strip__uint16(job, first, last, out, column + k * width, width, head, tail)
+            strip__uint16(job, first, last, out, column + k * width, width, head, tail, 1)
 
 
 cdef void segments__uint16(const Segments* shared) noexcept nogil:
@@ -553,62 +623,70 @@ cdef void segments__uint16(const Segments* shared) noexcept nogil:
             strips__uint16(&job, start, stop, lanes - rest, 1, rest, 64, 64)
 
 
-cdef inline Py_ssize_t add_rows__uint16(
-    Additions job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t lanes
+cdef inline void add_piece__uint16(
+    uint16_t* sums, const char* row, int lanes
 ) noexcept nogil:
-    cdef Py_ssize_t entry, target, lane
+    add_row__uint16(sums, row, lanes)
+
+
+cdef inline Py_ssize_t add_rows__uint16(
+    Additions job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t lanes, int piece, bint plain
+) noexcept nogil:
+    """Rows of `piece` lanes or more. Their last piece may overlap, so it is read first.
+
+    A `plain` job has no weights, and nothing to prefetch.
+    """
+    cdef Py_ssize_t entry, target, lane, gap = lanes - piece
     cdef const char* row
     cdef uint16_t* sums
+    cdef uint16_t tail[32]
     for entry in range(first, last):
         target = job.targets[entry]
         if job.counts[target] & SUM_BLOCK:
             return entry
         job.counts[target] += 1
-        if job.ahead and entry + job.ahead < last:
+        if not plain and job.ahead and entry + job.ahead < last:
+            row = job.source + job.rows[entry + job.ahead] * job.stride
+            sums = <uint16_t*>job.sums + job.targets[entry + job.ahead] * lanes
             prefetch(job.counts + job.targets[entry + job.ahead])
-            if lanes * 2 <= 32:
-                prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
-                prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 2)
-            else:
-                prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 2)
-                prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 2, lanes * 2)
+            lane = 0
+            while piece == 32 and lane < gap:
+                prefetch(row + lane * 2)
+                prefetch(sums + lane)
+                lane += piece
+            prefetch(row + lane * 2)
+            prefetch(sums + lane)
+            if piece == 32:
+                prefetch(row + lanes * 2 - 1)
+            if gap:
+                prefetch(sums + lanes - 1)
         row, sums = job.source + job.rows[entry] * job.stride, <uint16_t*>job.sums + target * lanes
-        lane = 0
-        while lanes - lane >= 32:
-            add_row__uint16(sums + lane, row + lane * 2, 32)
-            lane += 32
-        if lanes - lane >= 16:
-            add_row__uint16(sums + lane, row + lane * 2, 16)
-            lane += 16
-        if lanes - lane >= 8:
-            add_row__uint16(sums + lane, row + lane * 2, 8)
-            lane += 8
-        if lanes - lane >= 4:
-            add_row__uint16(sums + lane, row + lane * 2, 4)
-            lane += 4
-        if lanes - lane >= 2:
-            add_row__uint16(sums + lane, row + lane * 2, 2)
-            lane += 2
-        if lanes - lane >= 1:
-            add_row__uint16(sums + lane, row + lane * 2, 1)
-            lane += 1
+        copy_lanes(&tail[0], sums + gap, piece)
+        add_piece__uint16(tail, row + gap * 2, piece)
+        if gap:
+            add_piece__uint16(sums, row, piece)
+        lane = piece
+        while piece == 32 and lane < gap:
+            add_piece__uint16(sums + lane, row + lane * 2, piece)
+            lane += piece
+        copy_lanes(sums + gap, &tail[0], piece)
     return last
 
 
 cdef Py_ssize_t add__uint16(const Additions* job, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+    if job.lanes >= 32:
+        return add_rows__uint16(job[0], first, last, job.lanes, 32, False)
+    if job.lanes >= 16:
+        return add_rows__uint16(job[0], first, last, job.lanes, 16, False)
+    if job.lanes >= 8:
+        return add_rows__uint16(job[0], first, last, job.lanes, 8, False)
+    if job.lanes >= 4:
+        return add_rows__uint16(job[0], first, last, job.lanes, 4, False)
+    if job.lanes >= 2:
+        return add_rows__uint16(job[0], first, last, job.lanes, 2, False)
     if job.lanes == 1:
-        return add_rows__uint16(job[0], first, last, 1)
-    if job.lanes == 2:
-        return add_rows__uint16(job[0], first, last, 2)
-    if job.lanes == 3:
-        return add_rows__uint16(job[0], first, last, 3)
-    if job.lanes == 4:
-        return add_rows__uint16(job[0], first, last, 4)
-    if job.lanes == 8:
-        return add_rows__uint16(job[0], first, last, 8)
-    if job.lanes == 16:
-        return add_rows__uint16(job[0], first, last, 16)
-    return add_rows__uint16(job[0], first, last, job.lanes)
+        return add_rows__uint16(job[0], first, last, 1, 1, False)
+    return last
 
 
 cdef inline void scatter_rows__uint16__uint16(
@@ -694,24 +772,36 @@ cdef inline void store_sums__uint32(
 
 cdef inline void strip__uint32(
     const Segments* job, Py_ssize_t first, Py_ssize_t last, char* out, Py_ssize_t column,
-    Py_ssize_t width, int head, int tail,
+    Py_ssize_t width, int head, int tail, int abreast,
 ) noexcept nogil:
-    """Sums `width` columns of one segment in registers: the first `head`, and the last `tail`."""
+    """Sums `width` columns of a segment in registers: the first `head`, and the last `tail`.
+
+    With it go the next segments, of the same length, to make `abreast` in all.
+    """
     cdef uint32_t sums[64]
     cdef const char* source = job.source + column * 4
     cdef const char* row
-    cdef Py_ssize_t entry, gap = (width - tail) * 4
-    zero_lanes(sums, head)
-    zero_lanes(sums + head, tail)
-    for entry in range(first, last):
+    cdef uint32_t* own
+    cdef Py_ssize_t step, entry, length = last - first, gap = (width - tail) * 4
+    cdef int k
+    for k in range(abreast):
+        zero_lanes(sums + k * (head + tail), head)
+        zero_lanes(sums + k * (head + tail) + head, tail)
+    for step in range(first, last):
         if job.ahead:
-            row = source + job.rows[entry + job.ahead] * job.stride
-            prefetch_ends(row, head * 4, gap, tail * 4)
-        row = source + job.rows[entry] * job.stride
-        add_row__uint32(sums, row, head)
-        add_row__uint32(sums + head, row + gap, tail)
-    store_sums__uint32(job, out, column, sums, last - first, head)
-    store_sums__uint32(job, out, column + width - tail, sums + head, last - first, tail)
+            for k in range(abreast):
+                row = source + job.rows[step + k * length + job.ahead] * job.stride
+                prefetch_ends(row, head * 4, gap, tail * 4)
+        for k in range(abreast):
+            entry, own = step + k * length, sums + k * (head + tail)
+            row = source + job.rows[entry] * job.stride
+            add_row__uint32(own, row, head)
+            add_row__uint32(own + head, row + gap, tail)
+    for k in range(abreast):
+        own = sums + k * (head + tail)
+        store_sums__uint32(job, out, column, own, length, head)
+        store_sums__uint32(job, out, column + width - tail, own + head, length, tail)
+        out += job.out_stride
 
 
 cdef inline void strips__uint32(
@@ -725,7 +815,7 @@ cdef inline void strips__uint32(
         first, last = last, job.ends[segment]
         out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
         for k in range(count):
-            strip__uint32(job, first, last, out, column + k * width, width, head, tail)
+            strip__uint32(job, first, last, out, column + k * width, width, head, tail, 1)
 
 
 cdef void segments__uint32(const Segments* shared) noexcept nogil:
@@ -768,59 +858,68 @@ cdef void segments__uint32(const Segments* shared) noexcept nogil:
             strips__uint32(&job, start, stop, lanes - rest, 1, rest, 32, 32)
 
 
-cdef inline Py_ssize_t add_rows__uint32(
-    Additions job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t lanes
+cdef inline void add_piece__uint32(
+    uint32_t* sums, const char* row, int lanes
 ) noexcept nogil:
-    cdef Py_ssize_t entry, target, lane
+    add_row__uint32(sums, row, lanes)
+
+
+cdef inline Py_ssize_t add_rows__uint32(
+    Additions job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t lanes, int piece, bint plain
+) noexcept nogil:
+    """Rows of `piece` lanes or more. Their last piece may overlap, so it is read first.
+
+    A `plain` job has no weights, and nothing to prefetch.
+    """
+    cdef Py_ssize_t entry, target, lane, gap = lanes - piece
     cdef const char* row
     cdef uint32_t* sums
+    cdef uint32_t tail[16]
     for entry in range(first, last):
         target = job.targets[entry]
         if job.counts[target] & SUM_BLOCK:
             return entry
         job.counts[target] += 1
-        if job.ahead and entry + job.ahead < last:
+        if not plain and job.ahead and entry + job.ahead < last:
+            row = job.source + job.rows[entry + job.ahead] * job.stride
+            sums = <uint32_t*>job.sums + job.targets[entry + job.ahead] * lanes
             prefetch(job.counts + job.targets[entry + job.ahead])
-            if lanes * 4 <= 32:
-                prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
-                prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 4)
-            else:
-                prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 4)
-                prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 4, lanes * 4)
+            lane = 0
+            while piece == 16 and lane < gap:
+                prefetch(row + lane * 4)
+                prefetch(sums + lane)
+                lane += piece
+            prefetch(row + lane * 4)
+            prefetch(sums + lane)
+            if piece == 16:
+                prefetch(row + lanes * 4 - 1)
+            if gap:
+                prefetch(sums + lanes - 1)
         row, sums = job.source + job.rows[entry] * job.stride, <uint32_t*>job.sums + target * lanes
-        lane = 0
-        while lanes - lane >= 16:
-            add_row__uint32(sums + lane, row + lane * 4, 16)
-            lane += 16
-        if lanes - lane >= 8:
-            add_row__uint32(sums + lane, row + lane * 4, 8)
-            lane += 8
-        if lanes - lane >= 4:
-            add_row__uint32(sums + lane, row + lane * 4, 4)
-            lane += 4
-        if lanes - lane >= 2:
-            add_row__uint32(sums + lane, row + lane * 4, 2)
-            lane += 2
-        if lanes - lane >= 1:
-            add_row__uint32(sums + lane, row + lane * 4, 1)
-            lane += 1
+        copy_lanes(&tail[0], sums + gap, piece)
+        add_piece__uint32(tail, row + gap * 4, piece)
+        if gap:
+            add_piece__uint32(sums, row, piece)
+        lane = piece
+        while piece == 16 and lane < gap:
+            add_piece__uint32(sums + lane, row + lane * 4, piece)
+            lane += piece
+        copy_lanes(sums + gap, &tail[0], piece)
     return last
 
 
 cdef Py_ssize_t add__uint32(const Additions* job, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+    if job.lanes >= 16:
+        return add_rows__uint32(job[0], first, last, job.lanes, 16, False)
+    if job.lanes >= 8:
+        return add_rows__uint32(job[0], first, last, job.lanes, 8, False)
+    if job.lanes >= 4:
+        return add_rows__uint32(job[0], first, last, job.lanes, 4, False)
+    if job.lanes >= 2:
+        return add_rows__uint32(job[0], first, last, job.lanes, 2, False)
     if job.lanes == 1:
-        return add_rows__uint32(job[0], first, last, 1)
-    if job.lanes == 2:
-        return add_rows__uint32(job[0], first, last, 2)
-    if job.lanes == 3:
-        return add_rows__uint32(job[0], first, last, 3)
-    if job.lanes == 4:
-        return add_rows__uint32(job[0], first, last, 4)
-    if job.lanes == 8:
-        return add_rows__uint32(job[0], first, last, 8)
-    if job.lanes == 16:
-        return add_rows__uint32(job[0], first, last, 16)
-    return add_rows__uint32(job[0], first, last, job.lanes)
+        return add_rows__uint32(job[0], first, last, 1, 1, False)
+    return last
 
 
 cdef inline void scatter_rows__uint32__uint32(
@@ -906,24 +1005,36 @@ cdef inline void store_sums__uint64(
 
 cdef inline void strip__uint64(
     const Segments* job, Py_ssize_t first, Py_ssize_t last, char* out, Py_ssize_t column,
-    Py_ssize_t width, int head, int tail,
+    Py_ssize_t width, int head, int tail, int abreast,
 ) noexcept nogil:
-    """Sums `width` columns of one segment in registers: the first `head`, and the last `tail`."""
+    """Sums `width` columns of a segment in registers: the first `head`, and the last `tail`.
+
+    With it go the next segments, of the same length, to make `abreast` in all.
+    """
     cdef uint64_t sums[32]
     cdef const char* source = job.source + column * 8
     cdef const char* row
-    cdef Py_ssize_t entry, gap = (width - tail) * 8
-    zero_lanes(sums, head)
-    zero_lanes(sums + head, tail)
-    for entry in range(first, last):
+    cdef uint64_t* own
+    cdef Py_ssize_t step, entry, length = last - first, gap = (width - tail) * 8
+    cdef int k
+    for k in range(abreast):
+        zero_lanes(sums + k * (head + tail), head)
+        zero_lanes(sums + k * (head + tail) + head, tail)
+    for step in range(first, last):
         if job.ahead:
-            row = source + job.rows[entry + job.ahead] * job.stride
-            prefetch_ends(row, head * 8, gap, tail * 8)
-        row = source + job.rows[entry] * job.stride
-        add_row__uint64(sums, row, head)
-        add_row__uint64(sums + head, row + gap, tail)
-    store_sums__uint64(job, out, column, sums, last - first, head)
-    store_sums__uint64(job, out, column + width - tail, sums + head, last - first, tail)
+            for k in range(abreast):
+                row = source + job.rows[step + k * length + job.ahead] * job.stride
+                prefetch_ends(row, head * 8, gap, tail * 8)
+        for k in range(abreast):
+            entry, own = step + k * length, sums + k * (head + tail)
+            row = source + job.rows[entry] * job.stride
+            add_row__uint64(own, row, head)
+            add_row__uint64(own + head, row + gap, tail)
+    for k in range(abreast):
+        own = sums + k * (head + tail)
+        store_sums__uint64(job, out, column, own, length, head)
+        store_sums__uint64(job, out, column + width - tail, own + head, length, tail)
+        out += job.out_stride
 
 
 cdef inline void strips__uint64(
@@ -937,7 +1048,7 @@ cdef inline void strips__uint64(
         first, last = last, job.ends[segment]
         out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
         for k in range(count):
-            strip__uint64(job, first, last, out, column + k * width, width, head, tail)
+            strip__uint64(job, first, last, out, column + k * width, width, head, tail, 1)
 
 
 cdef void segments__uint64(const Segments* shared) noexcept nogil:
@@ -976,56 +1087,66 @@ cdef void segments__uint64(const Segments* shared) noexcept nogil:
             strips__uint64(&job, start, stop, lanes - rest, 1, rest, 16, 16)
 
 
-cdef inline Py_ssize_t add_rows__uint64(
-    Additions job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t lanes
+cdef inline void add_piece__uint64(
+    uint64_t* sums, const char* row, int lanes
 ) noexcept nogil:
-    cdef Py_ssize_t entry, target, lane
+    add_row__uint64(sums, row, lanes)
+
+
+cdef inline Py_ssize_t add_rows__uint64(
+    Additions job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t lanes, int piece, bint plain
+) noexcept nogil:
+    """Rows of `piece` lanes or more. Their last piece may overlap, so it is read first.
+
+    A `plain` job has no weights, and nothing to prefetch.
+    """
+    cdef Py_ssize_t entry, target, lane, gap = lanes - piece
     cdef const char* row
     cdef uint64_t* sums
+    cdef uint64_t tail[8]
     for entry in range(first, last):
         target = job.targets[entry]
         if job.counts[target] & SUM_BLOCK:
             return entry
         job.counts[target] += 1
-        if job.ahead and entry + job.ahead < last:
+        if not plain and job.ahead and entry + job.ahead < last:
+            row = job.source + job.rows[entry + job.ahead] * job.stride
+            sums = <uint64_t*>job.sums + job.targets[entry + job.ahead] * lanes
             prefetch(job.counts + job.targets[entry + job.ahead])
-            if lanes * 8 <= 32:
-                prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
-                prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 8)
-            else:
-                prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 8)
-                prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 8, lanes * 8)
+            lane = 0
+            while piece == 8 and lane < gap:
+                prefetch(row + lane * 8)
+                prefetch(sums + lane)
+                lane += piece
+            prefetch(row + lane * 8)
+            prefetch(sums + lane)
+            if piece == 8:
+                prefetch(row + lanes * 8 - 1)
+            if gap:
+                prefetch(sums + lanes - 1)
         row, sums = job.source + job.rows[entry] * job.stride, <uint64_t*>job.sums + target * lanes
-        lane = 0
-        while lanes - lane >= 8:
-            add_row__uint64(sums + lane, row + lane * 8, 8)
-            lane += 8
-        if lanes - lane >= 4:
-            add_row__uint64(sums + lane, row + lane * 8, 4)
-            lane += 4
-        if lanes - lane >= 2:
-            add_row__uint64(sums + lane, row + lane * 8, 2)
-            lane += 2
-        if lanes - lane >= 1:
-            add_row__uint64(sums + lane, row + lane * 8, 1)
-            lane += 1
+        copy_lanes(&tail[0], sums + gap, piece)
+        add_piece__uint64(tail, row + gap * 8, piece)
+        if gap:
+            add_piece__uint64(sums, row, piece)
+        lane = piece
+        while piece == 8 and lane < gap:
+            add_piece__uint64(sums + lane, row + lane * 8, piece)
+            lane += piece
+        copy_lanes(sums + gap, &tail[0], piece)
     return last
 
 
 cdef Py_ssize_t add__uint64(const Additions* job, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+    if job.lanes >= 8:
+        return add_rows__uint64(job[0], first, last, job.lanes, 8, False)
+    if job.lanes >= 4:
+        return add_rows__uint64(job[0], first, last, job.lanes, 4, False)
+    if job.lanes >= 2:
+        return add_rows__uint64(job[0], first, last, job.lanes, 2, False)
     if job.lanes == 1:
-        return add_rows__uint64(job[0], first, last, 1)
-    if job.lanes == 2:
-        return add_rows__uint64(job[0], first, last, 2)
-    if job.lanes == 3:
-        return add_rows__uint64(job[0], first, last, 3)
-    if job.lanes == 4:
-        return add_rows__uint64(job[0], first, last, 4)
-    if job.lanes == 8:
-        return add_rows__uint64(job[0], first, last, 8)
-    if job.lanes == 16:
-        return add_rows__uint64(job[0], first, last, 16)
-    return add_rows__uint64(job[0], first, last, job.lanes)
+        return add_rows__uint64(job[0], first, last, 1, 1, False)
+    return last
 
 
 cdef inline void scatter_rows__uint64__uint64(
@@ -1131,35 +1252,50 @@ cdef inline void store_sums__float16(
 
 cdef inline void strip__float16(
     const Segments* job, Py_ssize_t first, Py_ssize_t last, char* out, Py_ssize_t column,
-    Py_ssize_t width, int head, int tail,
+    Py_ssize_t width, int head, int tail, int abreast,
 ) noexcept nogil:
-    """Sums `width` columns of one segment in registers: the first `head`, and the last `tail`."""
+    """Sums `width` columns of a segment in registers: the first `head`, and the last `tail`.
+
+    With it go the next segments, of the same length, to make `abreast` in all.
+    """
     cdef float32_t sums[64]
     cdef const char* source = job.source + column * 2
     cdef const char* row
-    cdef Py_ssize_t entry, gap = (width - tail) * 2
+    cdef float32_t* own
+    cdef Py_ssize_t step, entry, length = last - first, gap = (width - tail) * 2
+    cdef int k
     cdef float32_t weight
-    zero_lanes(sums, head)
-    zero_lanes(sums + head, tail)
-    if job.weights or job.stored_weights:
-        for entry in range(first, last):
+    for k in range(abreast):
+        zero_lanes(sums + k * (head + tail), head)
+        zero_lanes(sums + k * (head + tail) + head, tail)
+    if abreast == 1 and is_weighted(job):
+        for step in range(first, last):
             if job.ahead:
-                row = source + job.rows[entry + job.ahead] * job.stride
-                prefetch_ends(row, head * 2, gap, tail * 2)
-            row = source + job.rows[entry] * job.stride
-            weight = weight__float16(job, entry)
-            add_row__float16(sums, row, True, weight, head)
-            add_row__float16(sums + head, row + gap, True, weight, tail)
+                for k in range(abreast):
+                    row = source + job.rows[step + k * length + job.ahead] * job.stride
+                    prefetch_ends(row, head * 2, gap, tail * 2)
+            for k in range(abreast):
+                entry, own = step + k * length, sums + k * (head + tail)
+                row = source + job.rows[entry] * job.stride
+                weight = weight__float16(job, entry)
+                add_row__float16(own, row, True, weight, head)
+                add_row__float16(own + head, row + gap, True, weight, tail)
     else:
-        for entry in range(first, last):
+        for step in range(first, last):
             if job.ahead:
-                row = source + job.rows[entry + job.ahead] * job.stride
-                prefetch_ends(row, head * 2, gap, tail * 2)
-            row = source + job.rows[entry] * job.stride
-            add_row__float16(sums, row, False, 0, head)
-            add_row__float16(sums + head, row + gap, False, 0, tail)
-    store_sums__float16(job, out, column, sums, last - first, head)
-    store_sums__float16(job, out, column + width - tail, sums + head, last - first, tail)
+                for k in range(abreast):
+                    row = source + job.rows[step + k * length + job.ahead] * job.stride
+                    prefetch_ends(row, head * 2, gap, tail * 2)
+            for k in range(abreast):
+                entry, own = step + k * length, sums + k * (head + tail)
+                row = source + job.rows[entry] * job.stride
+                add_row__float16(own, row, False, 0, head)
+                add_row__float16(own + head, row + gap, False, 0, tail)
+    for k in range(abreast):
+        own = sums + k * (head + tail)
+        store_sums__float16(job, out, column, own, length, head)
+        store_sums__float16(job, out, column + width - tail, own + head, length, tail)
+        out += job.out_stride
 
 
 cdef inline void strips__float16(
@@ -1169,11 +1305,17 @@ cdef inline void strips__float16(
     """Sums `count` neighbouring strips of each of some segments."""
     cdef Py_ssize_t segment, k, first, last = job.ends[start - 1] if start else job.first
     cdef char* out
+    cdef Py_ssize_t length = job.ends[start] - last
+    if head + tail <= 16 and job.lanes == width and suits_abreast(job):
+        while start + ABREAST <= stop:
+            out = job.out + start * job.out_stride
+            strip__float16(job, last, last + length, out, 0, width, head, tail, ABREAST)
+            start, last = start + ABREAST, last + ABREAST * length
     for segment in range(start, stop):
         first, last = last, job.ends[segment]
         out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
         for k in range(count):
-            strip__float16(job, first, last, out, column + k * width, width, head, tail)
+            strip__float16(job, first, last, out, column + k * width, width, head, tail, 1)
 
 
 cdef void segments__float16(const Segments* shared) noexcept nogil:
@@ -1216,62 +1358,97 @@ cdef void segments__float16(const Segments* shared) noexcept nogil:
             strips__float16(&job, start, stop, lanes - rest, 1, rest, 32, 32)
 
 
-cdef inline Py_ssize_t add_rows__float16(
-    Additions job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t lanes
+cdef inline void add_piece__float16(
+    float32_t* sums, const char* row, bint weighted, float32_t weight, int lanes
 ) noexcept nogil:
-    cdef Py_ssize_t entry, target, lane
+    add_row__float16(sums, row, weighted, weight, lanes)
+
+
+cdef inline Py_ssize_t add_rows__float16(
+    Additions job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t lanes, int piece, bint plain
+) noexcept nogil:
+    """Rows of `piece` lanes or more. Their last piece may overlap, so it is read first.
+
+    A `plain` job has no weights, and nothing to prefetch.
+    """
+    cdef Py_ssize_t entry, target, lane, gap = lanes - piece
     cdef const char* row
     cdef float32_t* sums
+    cdef float32_t tail[16]
     cdef float32_t weight = 1
     for entry in range(first, last):
         target = job.targets[entry]
         if job.counts[target] & SUM_BLOCK:
             return entry
         job.counts[target] += 1
-        if job.ahead and entry + job.ahead < last:
+        if not plain and job.ahead and entry + job.ahead < last:
+            row = job.source + job.rows[entry + job.ahead] * job.stride
+            sums = <float32_t*>job.sums + job.targets[entry + job.ahead] * lanes
             prefetch(job.counts + job.targets[entry + job.ahead])
-            if lanes * 4 <= 32:
-                prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
-                prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 4)
-            else:
-                prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 2)
-                prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 4, lanes * 4)
+            lane = 0
+            while piece == 16 and lane < gap:
+                prefetch(row + lane * 2)
+                prefetch(sums + lane)
+                lane += piece
+            prefetch(row + lane * 2)
+            prefetch(sums + lane)
+            if piece == 16:
+                prefetch(row + lanes * 2 - 1)
+            if gap:
+                prefetch(sums + lanes - 1)
         row, sums = job.source + job.rows[entry] * job.stride, <float32_t*>job.sums + target * lanes
-        if job.weights:
+        if not plain and job.weights:
             weight = job.weights[entry]
-        lane = 0
-        while lanes - lane >= 16:
-            add_row__float16(sums + lane, row + lane * 2, True, weight, 16)
-            lane += 16
-        if lanes - lane >= 8:
-            add_row__float16(sums + lane, row + lane * 2, True, weight, 8)
-            lane += 8
-        if lanes - lane >= 4:
-            add_row__float16(sums + lane, row + lane * 2, True, weight, 4)
-            lane += 4
-        if lanes - lane >= 2:
-            add_row__float16(sums + lane, row + lane * 2, True, weight, 2)
-            lane += 2
-        if lanes - lane >= 1:
-            add_row__float16(sums + lane, row + lane * 2, True, weight, 1)
-            lane += 1
+        copy_lanes(&tail[0], sums + gap, piece)
+        add_piece__float16(tail, row + gap * 2, not plain, weight, piece)
+        if gap:
+            add_piece__float16(sums, row, not plain, weight, piece)
+        lane = piece
+        while piece == 16 and lane < gap:
+            add_piece__float16(sums + lane, row + lane * 2, not plain, weight, piece)
+            lane += piece
+        copy_lanes(sums + gap, &tail[0], piece)
     return last
 
 
 cdef Py_ssize_t add__float16(const Additions* job, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-    if job.lanes == 1:
-        return add_rows__float16(job[0], first, last, 1)
-    if job.lanes == 2:
-        return add_rows__float16(job[0], first, last, 2)
-    if job.lanes == 3:
-        return add_rows__float16(job[0], first, last, 3)
-    if job.lanes == 4:
-        return add_rows__float16(job[0], first, last, 4)
-    if job.lanes == 8:
-        return add_rows__float16(job[0], first, last, 8)
     if job.lanes == 16:
-        return add_rows__float16(job[0], first, last, 16)
-    return add_rows__float16(job[0], first, last, job.lanes)
+        if not (job.ahead or job.weights):
+            return add_rows__float16(job[0], first, last, 16, 16, True)
+        return add_rows__float16(job[0], first, last, 16, 16, False)
+    if job.lanes >= 16:
+        if not (job.ahead or job.weights):
+            return add_rows__float16(job[0], first, last, job.lanes, 16, True)
+        return add_rows__float16(job[0], first, last, job.lanes, 16, False)
+    if job.lanes == 8:
+        if not (job.ahead or job.weights):
+            return add_rows__float16(job[0], first, last, 8, 8, True)
+        return add_rows__float16(job[0], first, last, 8, 8, False)
+    if job.lanes >= 8:
+        if not (job.ahead or job.weights):
+            return add_rows__float16(job[0], first, last, job.lanes, 8, True)
+        return add_rows__float16(job[0], first, last, job.lanes, 8, False)
+    if job.lanes == 4:
+        if not (job.ahead or job.weights):
+            return add_rows__float16(job[0], first, last, 4, 4, True)
+        return add_rows__float16(job[0], first, last, 4, 4, False)
+    if job.lanes >= 4:
+        if not (job.ahead or job.weights):
+            return add_rows__float16(job[0], first, last, job.lanes, 4, True)
+        return add_rows__float16(job[0], first, last, job.lanes, 4, False)
+    if job.lanes == 2:
+        if not (job.ahead or job.weights):
+            return add_rows__float16(job[0], first, last, 2, 2, True)
+        return add_rows__float16(job[0], first, last, 2, 2, False)
+    if job.lanes >= 2:
+        if not (job.ahead or job.weights):
+            return add_rows__float16(job[0], first, last, job.lanes, 2, True)
+        return add_rows__float16(job[0], first, last, job.lanes, 2, False)
+    if job.lanes == 1:
+        if not (job.ahead or job.weights):
+            return add_rows__float16(job[0], first, last, 1, 1, True)
+        return add_rows__float16(job[0], first, last, 1, 1, False)
+    return last
 
 
 cdef inline void scatter_rows__float16__float32(
@@ -1433,35 +1610,50 @@ cdef inline void store_sums__bfloat16(
 
 cdef inline void strip__bfloat16(
     const Segments* job, Py_ssize_t first, Py_ssize_t last, char* out, Py_ssize_t column,
-    Py_ssize_t width, int head, int tail,
+    Py_ssize_t width, int head, int tail, int abreast,
 ) noexcept nogil:
-    """Sums `width` columns of one segment in registers: the first `head`, and the last `tail`."""
+    """Sums `width` columns of a segment in registers: the first `head`, and the last `tail`.
+
+    With it go the next segments, of the same length, to make `abreast` in all.
+    """
     cdef float32_t sums[64]
     cdef const char* source = job.source + column * 2
     cdef const char* row
-    cdef Py_ssize_t entry, gap = (width - tail) * 2
+    cdef float32_t* own
+    cdef Py_ssize_t step, entry, length = last - first, gap = (width - tail) * 2
+    cdef int k
     cdef float32_t weight
-    zero_lanes(sums, head)
-    zero_lanes(sums + head, tail)
-    if job.weights or job.stored_weights:
-        for entry in range(first, last):
+    for k in range(abreast):
+        zero_lanes(sums + k * (head + tail), head)
+        zero_lanes(sums + k * (head + tail) + head, tail)
+    if abreast == 1 and is_weighted(job):
+        for step in range(first, last):
             if job.ahead:
-                row = source + job.rows[entry + job.ahead] * job.stride
-                prefetch_ends(row, head * 2, gap, tail * 2)
-            row = source + job.rows[entry] * job.stride
-            weight = weight__bfloat16(job, entry)
-            add_row__bfloat16(sums, row, True, weight, head)
-            add_row__bfloat16(sums + head, row + gap, True, weight, tail)
+                for k in range(abreast):
+                    row = source + job.rows[step + k * length + job.ahead] * job.stride
+                    prefetch_ends(row, head * 2, gap, tail * 2)
+            for k in range(abreast):
+                entry, own = step + k * length, sums + k * (head + tail)
+                row = source + job.rows[entry] * job.stride
+                weight = weight__bfloat16(job, entry)
+                add_row__bfloat16(own, row, True, weight, head)
+                add_row__bfloat16(own + head, row + gap, True, weight, tail)
     else:
-        for entry in range(first, last):
+        for step in range(first, last):
             if job.ahead:
-                row = source + job.rows[entry + job.ahead] * job.stride
-                prefetch_ends(row, head * 2, gap, tail * 2)
-            row = source + job.rows[entry] * job.stride
-            add_row__bfloat16(sums, row, False, 0, head)
-            add_row__bfloat16(sums + head, row + gap, False, 0, tail)
-    store_sums__bfloat16(job, out, column, sums, last - first, head)
-    store_sums__bfloat16(job, out, column + width - tail, sums + head, last - first, tail)
+                for k in range(abreast):
+                    row = source + job.rows[step + k * length + job.ahead] * job.stride
+                    prefetch_ends(row, head * 2, gap, tail * 2)
+            for k in range(abreast):
+                entry, own = step + k * length, sums + k * (head + tail)
+                row = source + job.rows[entry] * job.stride
+                add_row__bfloat16(own, row, False, 0, head)
+                add_row__bfloat16(own + head, row + gap, False, 0, tail)
+    for k in range(abreast):
+        own = sums + k * (head + tail)
+        store_sums__bfloat16(job, out, column, own, length, head)
+        store_sums__bfloat16(job, out, column + width - tail, own + head, length, tail)
+        out += job.out_stride
 
 
 cdef inline void strips__bfloat16(
@@ -1471,11 +1663,17 @@ cdef inline void strips__bfloat16(
     """Sums `count` neighbouring strips of each of some segments."""
     cdef Py_ssize_t segment, k, first, last = job.ends[start - 1] if start else job.first
     cdef char* out
+    cdef Py_ssize_t length = job.ends[start] - last
+    if head + tail <= 16 and job.lanes == width and suits_abreast(job):
+        while start + ABREAST <= stop:
+            out = job.out + start * job.out_stride
+            strip__bfloat16(job, last, last + length, out, 0, width, head, tail, ABREAST)
+            start, last = start + ABREAST, last + ABREAST * length
     for segment in range(start, stop):
         first, last = last, job.ends[segment]
         out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
         for k in range(count):
-            strip__bfloat16(job, first, last, out, column + k * width, width, head, tail)
+            strip__bfloat16(job, first, last, out, column + k * width, width, head, tail, 1)
 
 
 cdef void segments__bfloat16(const Segments* shared) noexcept nogil:
@@ -1518,62 +1716,97 @@ cdef void segments__bfloat16(const Segments* shared) noexcept nogil:
             strips__bfloat16(&job, start, stop, lanes - rest, 1, rest, 32, 32)
 
 
-cdef inline Py_ssize_t add_rows__bfloat16(
-    Additions job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t lanes
+cdef inline void add_piece__bfloat16(
+    float32_t* sums, const char* row, bint weighted, float32_t weight, int lanes
 ) noexcept nogil:
-    cdef Py_ssize_t entry, target, lane
+    add_row__bfloat16(sums, row, weighted, weight, lanes)
+
+
+cdef inline Py_ssize_t add_rows__bfloat16(
+    Additions job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t lanes, int piece, bint plain
+) noexcept nogil:
+    """Rows of `piece` lanes or more. Their last piece may overlap, so it is read first.
+
+    A `plain` job has no weights, and nothing to prefetch.
+    """
+    cdef Py_ssize_t entry, target, lane, gap = lanes - piece
     cdef const char* row
     cdef float32_t* sums
+    cdef float32_t tail[16]
     cdef float32_t weight = 1
     for entry in range(first, last):
         target = job.targets[entry]
         if job.counts[target] & SUM_BLOCK:
             return entry
         job.counts[target] += 1
-        if job.ahead and entry + job.ahead < last:
+        if not plain and job.ahead and entry + job.ahead < last:
+            row = job.source + job.rows[entry + job.ahead] * job.stride
+            sums = <float32_t*>job.sums + job.targets[entry + job.ahead] * lanes
             prefetch(job.counts + job.targets[entry + job.ahead])
-            if lanes * 4 <= 32:
-                prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
-                prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 4)
-            else:
-                prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 2)
-                prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 4, lanes * 4)
+            lane = 0
+            while piece == 16 and lane < gap:
+                prefetch(row + lane * 2)
+                prefetch(sums + lane)
+                lane += piece
+            prefetch(row + lane * 2)
+            prefetch(sums + lane)
+            if piece == 16:
+                prefetch(row + lanes * 2 - 1)
+            if gap:
+                prefetch(sums + lanes - 1)
         row, sums = job.source + job.rows[entry] * job.stride, <float32_t*>job.sums + target * lanes
-        if job.weights:
+        if not plain and job.weights:
             weight = job.weights[entry]
-        lane = 0
-        while lanes - lane >= 16:
-            add_row__bfloat16(sums + lane, row + lane * 2, True, weight, 16)
-            lane += 16
-        if lanes - lane >= 8:
-            add_row__bfloat16(sums + lane, row + lane * 2, True, weight, 8)
-            lane += 8
-        if lanes - lane >= 4:
-            add_row__bfloat16(sums + lane, row + lane * 2, True, weight, 4)
-            lane += 4
-        if lanes - lane >= 2:
-            add_row__bfloat16(sums + lane, row + lane * 2, True, weight, 2)
-            lane += 2
-        if lanes - lane >= 1:
-            add_row__bfloat16(sums + lane, row + lane * 2, True, weight, 1)
-            lane += 1
+        copy_lanes(&tail[0], sums + gap, piece)
+        add_piece__bfloat16(tail, row + gap * 2, not plain, weight, piece)
+        if gap:
+            add_piece__bfloat16(sums, row, not plain, weight, piece)
+        lane = piece
+        while piece == 16 and lane < gap:
+            add_piece__bfloat16(sums + lane, row + lane * 2, not plain, weight, piece)
+            lane += piece
+        copy_lanes(sums + gap, &tail[0], piece)
     return last
 
 
 cdef Py_ssize_t add__bfloat16(const Additions* job, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-    if job.lanes == 1:
-        return add_rows__bfloat16(job[0], first, last, 1)
-    if job.lanes == 2:
-        return add_rows__bfloat16(job[0], first, last, 2)
-    if job.lanes == 3:
-        return add_rows__bfloat16(job[0], first, last, 3)
-    if job.lanes == 4:
-        return add_rows__bfloat16(job[0], first, last, 4)
-    if job.lanes == 8:
-        return add_rows__bfloat16(job[0], first, last, 8)
     if job.lanes == 16:
-        return add_rows__bfloat16(job[0], first, last, 16)
-    return add_rows__bfloat16(job[0], first, last, job.lanes)
+        if not (job.ahead or job.weights):
+            return add_rows__bfloat16(job[0], first, last, 16, 16, True)
+        return add_rows__bfloat16(job[0], first, last, 16, 16, False)
+    if job.lanes >= 16:
+        if not (job.ahead or job.weights):
+            return add_rows__bfloat16(job[0], first, last, job.lanes, 16, True)
+        return add_rows__bfloat16(job[0], first, last, job.lanes, 16, False)
+    if job.lanes == 8:
+        if not (job.ahead or job.weights):
+            return add_rows__bfloat16(job[0], first, last, 8, 8, True)
+        return add_rows__bfloat16(job[0], first, last, 8, 8, False)
+    if job.lanes >= 8:
+        if not (job.ahead or job.weights):
+            return add_rows__bfloat16(job[0], first, last, job.lanes, 8, True)
+        return add_rows__bfloat16(job[0], first, last, job.lanes, 8, False)
+    if job.lanes == 4:
+        if not (job.ahead or job.weights):
+            return add_rows__bfloat16(job[0], first, last, 4, 4, True)
+        return add_rows__bfloat16(job[0], first, last, 4, 4, False)
+    if job.lanes >= 4:
+        if not (job.ahead or job.weights):
+            return add_rows__bfloat16(job[0], first, last, job.lanes, 4, True)
+        return add_rows__bfloat16(job[0], first, last, job.lanes, 4, False)
+    if job.lanes == 2:
+        if not (job.ahead or job.weights):
+            return add_rows__bfloat16(job[0], first, last, 2, 2, True)
+        return add_rows__bfloat16(job[0], first, last, 2, 2, False)
+    if job.lanes >= 2:
+        if not (job.ahead or job.weights):
+            return add_rows__bfloat16(job[0], first, last, job.lanes, 2, True)
+        return add_rows__bfloat16(job[0], first, last, job.lanes, 2, False)
+    if job.lanes == 1:
+        if not (job.ahead or job.weights):
+            return add_rows__bfloat16(job[0], first, last, 1, 1, True)
+        return add_rows__bfloat16(job[0], first, last, 1, 1, False)
+    return last
 
 
 cdef inline void scatter_rows__bfloat16__float32(
@@ -1729,35 +1962,50 @@ cdef inline void store_sums__float32(
 
 cdef inline void strip__float32(
     const Segments* job, Py_ssize_t first, Py_ssize_t last, char* out, Py_ssize_t column,
-    Py_ssize_t width, int head, int tail,
+    Py_ssize_t width, int head, int tail, int abreast,
 ) noexcept nogil:
-    """Sums `width` columns of one segment in registers: the first `head`, and the last `tail`."""
+    """Sums `width` columns of a segment in registers: the first `head`, and the last `tail`.
+
+    With it go the next segments, of the same length, to make `abreast` in all.
+    """
     cdef float32_t sums[64]
     cdef const char* source = job.source + column * 4
     cdef const char* row
-    cdef Py_ssize_t entry, gap = (width - tail) * 4
+    cdef float32_t* own
+    cdef Py_ssize_t step, entry, length = last - first, gap = (width - tail) * 4
+    cdef int k
     cdef float32_t weight
-    zero_lanes(sums, head)
-    zero_lanes(sums + head, tail)
-    if job.weights or job.stored_weights:
-        for entry in range(first, last):
+    for k in range(abreast):
+        zero_lanes(sums + k * (head + tail), head)
+        zero_lanes(sums + k * (head + tail) + head, tail)
+    if abreast == 1 and is_weighted(job):
+        for step in range(first, last):
             if job.ahead:
-                row = source + job.rows[entry + job.ahead] * job.stride
-                prefetch_ends(row, head * 4, gap, tail * 4)
-            row = source + job.rows[entry] * job.stride
-            weight = weight__float32(job, entry)
-            add_row__float32(sums, row, True, weight, head)
-            add_row__float32(sums + head, row + gap, True, weight, tail)
+                for k in range(abreast):
+                    row = source + job.rows[step + k * length + job.ahead] * job.stride
+                    prefetch_ends(row, head * 4, gap, tail * 4)
+            for k in range(abreast):
+                entry, own = step + k * length, sums + k * (head + tail)
+                row = source + job.rows[entry] * job.stride
+                weight = weight__float32(job, entry)
+                add_row__float32(own, row, True, weight, head)
+                add_row__float32(own + head, row + gap, True, weight, tail)
     else:
-        for entry in range(first, last):
+        for step in range(first, last):
             if job.ahead:
-                row = source + job.rows[entry + job.ahead] * job.stride
-                prefetch_ends(row, head * 4, gap, tail * 4)
-            row = source + job.rows[entry] * job.stride
-            add_row__float32(sums, row, False, 0, head)
-            add_row__float32(sums + head, row + gap, False, 0, tail)
-    store_sums__float32(job, out, column, sums, last - first, head)
-    store_sums__float32(job, out, column + width - tail, sums + head, last - first, tail)
+                for k in range(abreast):
+                    row = source + job.rows[step + k * length + job.ahead] * job.stride
+                    prefetch_ends(row, head * 4, gap, tail * 4)
+            for k in range(abreast):
+                entry, own = step + k * length, sums + k * (head + tail)
+                row = source + job.rows[entry] * job.stride
+                add_row__float32(own, row, False, 0, head)
+                add_row__float32(own + head, row + gap, False, 0, tail)
+    for k in range(abreast):
+        own = sums + k * (head + tail)
+        store_sums__float32(job, out, column, own, length, head)
+        store_sums__float32(job, out, column + width - tail, own + head, length, tail)
+        out += job.out_stride
 
 
 cdef inline void strips__float32(
@@ -1767,11 +2015,17 @@ cdef inline void strips__float32(
     """Sums `count` neighbouring strips of each of some segments."""
     cdef Py_ssize_t segment, k, first, last = job.ends[start - 1] if start else job.first
     cdef char* out
+    cdef Py_ssize_t length = job.ends[start] - last
+    if head + tail <= 16 and job.lanes == width and suits_abreast(job):
+        while start + ABREAST <= stop:
+            out = job.out + start * job.out_stride
+            strip__float32(job, last, last + length, out, 0, width, head, tail, ABREAST)
+            start, last = start + ABREAST, last + ABREAST * length
     for segment in range(start, stop):
         first, last = last, job.ends[segment]
         out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
         for k in range(count):
-            strip__float32(job, first, last, out, column + k * width, width, head, tail)
+            strip__float32(job, first, last, out, column + k * width, width, head, tail, 1)
 
 
 cdef void segments__float32(const Segments* shared) noexcept nogil:
@@ -1814,67 +2068,98 @@ cdef void segments__float32(const Segments* shared) noexcept nogil:
             strips__float32(&job, start, stop, lanes - rest, 1, rest, 32, 32)
 
 
-cdef inline Py_ssize_t add_rows__float32(
-    Additions job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t lanes
+cdef inline void add_piece__float32(
+    float32_t* sums, const char* row, bint weighted, float32_t weight, int lanes
 ) noexcept nogil:
-    cdef Py_ssize_t entry, target, lane
+    add_row__float32(sums, row, weighted, weight, lanes)
+    settle_nans(sums, lanes)
+
+
+cdef inline Py_ssize_t add_rows__float32(
+    Additions job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t lanes, int piece, bint plain
+) noexcept nogil:
+    """Rows of `piece` lanes or more. Their last piece may overlap, so it is read first.
+
+    A `plain` job has no weights, and nothing to prefetch.
+    """
+    cdef Py_ssize_t entry, target, lane, gap = lanes - piece
     cdef const char* row
     cdef float32_t* sums
+    cdef float32_t tail[16]
     cdef float32_t weight = 1
     for entry in range(first, last):
         target = job.targets[entry]
         if job.counts[target] & SUM_BLOCK:
             return entry
         job.counts[target] += 1
-        if job.ahead and entry + job.ahead < last:
+        if not plain and job.ahead and entry + job.ahead < last:
+            row = job.source + job.rows[entry + job.ahead] * job.stride
+            sums = <float32_t*>job.sums + job.targets[entry + job.ahead] * lanes
             prefetch(job.counts + job.targets[entry + job.ahead])
-            if lanes * 4 <= 32:
-                prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
-                prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 4)
-            else:
-                prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 4)
-                prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 4, lanes * 4)
+            lane = 0
+            while piece == 16 and lane < gap:
+                prefetch(row + lane * 4)
+                prefetch(sums + lane)
+                lane += piece
+            prefetch(row + lane * 4)
+            prefetch(sums + lane)
+            if piece == 16:
+                prefetch(row + lanes * 4 - 1)
+            if gap:
+                prefetch(sums + lanes - 1)
         row, sums = job.source + job.rows[entry] * job.stride, <float32_t*>job.sums + target * lanes
-        if job.weights:
+        if not plain and job.weights:
             weight = job.weights[entry]
-        lane = 0
-        while lanes - lane >= 16:
-            add_row__float32(sums + lane, row + lane * 4, True, weight, 16)
-            settle_nans(sums + lane, 16)
-            lane += 16
-        if lanes - lane >= 8:
-            add_row__float32(sums + lane, row + lane * 4, True, weight, 8)
-            settle_nans(sums + lane, 8)
-            lane += 8
-        if lanes - lane >= 4:
-            add_row__float32(sums + lane, row + lane * 4, True, weight, 4)
-            settle_nans(sums + lane, 4)
-            lane += 4
-        if lanes - lane >= 2:
-            add_row__float32(sums + lane, row + lane * 4, True, weight, 2)
-            settle_nans(sums + lane, 2)
-            lane += 2
-        if lanes - lane >= 1:
-            add_row__float32(sums + lane, row + lane * 4, True, weight, 1)
-            settle_nans(sums + lane, 1)
-            lane += 1
+        copy_lanes(&tail[0], sums + gap, piece)
+        add_piece__float32(tail, row + gap * 4, not plain, weight, piece)
+        if gap:
+            add_piece__float32(sums, row, not plain, weight, piece)
+        lane = piece
+        while piece == 16 and lane < gap:
+            add_piece__float32(sums + lane, row + lane * 4, not plain, weight, piece)
+            lane += piece
+        copy_lanes(sums + gap, &tail[0], piece)
     return last
 
 
 cdef Py_ssize_t add__float32(const Additions* job, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-    if job.lanes == 1:
-        return add_rows__float32(job[0], first, last, 1)
-    if job.lanes == 2:
-        return add_rows__float32(job[0], first, last, 2)
-    if job.lanes == 3:
-        return add_rows__float32(job[0], first, last, 3)
-    if job.lanes == 4:
-        return add_rows__float32(job[0], first, last, 4)
-    if job.lanes == 8:
-        return add_rows__float32(job[0], first, last, 8)
     if job.lanes == 16:
-        return add_rows__float32(job[0], first, last, 16)
-    return add_rows__float32(job[0], first, last, job.lanes)
+        if not (job.ahead or job.weights):
+            return add_rows__float32(job[0], first, last, 16, 16, True)
+        return add_rows__float32(job[0], first, last, 16, 16, False)
+    if job.lanes >= 16:
+        if not (job.ahead or job.weights):
+            return add_rows__float32(job[0], first, last, job.lanes, 16, True)
+        return add_rows__float32(job[0], first, last, job.lanes, 16, False)
+    if job.lanes == 8:
+        if not (job.ahead or job.weights):
+            return add_rows__float32(job[0], first, last, 8, 8, True)
+        return add_rows__float32(job[0], first, last, 8, 8, False)
+    if job.lanes >= 8:
+        if not (job.ahead or job.weights):
+            return add_rows__float32(job[0], first, last, job.lanes, 8, True)
+        return add_rows__float32(job[0], first, last, job.lanes, 8, False)
+    if job.lanes == 4:
+        if not (job.ahead or job.weights):
+            return add_rows__float32(job[0], first, last, 4, 4, True)
+        return add_rows__float32(job[0], first, last, 4, 4, False)
+    if job.lanes >= 4:
+        if not (job.ahead or job.weights):
+            return add_rows__float32(job[0], first, last, job.lanes, 4, True)
+        return add_rows__float32(job[0], first, last, job.lanes, 4, False)
+    if job.lanes == 2:
+        if not (job.ahead or job.weights):
+            return add_rows__float32(job[0], first, last, 2, 2, True)
+        return add_rows__float32(job[0], first, last, 2, 2, False)
+    if job.lanes >= 2:
+        if not (job.ahead or job.weights):
+            return add_rows__float32(job[0], first, last, job.lanes, 2, True)
+        return add_rows__float32(job[0], first, last, job.lanes, 2, False)
+    if job.lanes == 1:
+        if not (job.ahead or job.weights):
+            return add_rows__float32(job[0], first, last, 1, 1, True)
+        return add_rows__float32(job[0], first, last, 1, 1, False)
+    return last
 
 
 cdef inline void scatter_rows__float32__float32(
@@ -2007,35 +2292,50 @@ cdef inline void store_sums__float64(
 
 cdef inline void strip__float64(
     const Segments* job, Py_ssize_t first, Py_ssize_t last, char* out, Py_ssize_t column,
-    Py_ssize_t width, int head, int tail,
+    Py_ssize_t width, int head, int tail, int abreast,
 ) noexcept nogil:
-    """Sums `width` columns of one segment in registers: the first `head`, and the last `tail`."""
+    """Sums `width` columns of a segment in registers: the first `head`, and the last `tail`.
+
+    With it go the next segments, of the same length, to make `abreast` in all.
+    """
     cdef float64_t sums[32]
     cdef const char* source = job.source + column * 8
     cdef const char* row
-    cdef Py_ssize_t entry, gap = (width - tail) * 8
+    cdef float64_t* own
+    cdef Py_ssize_t step, entry, length = last - first, gap = (width - tail) * 8
+    cdef int k
     cdef float64_t weight
-    zero_lanes(sums, head)
-    zero_lanes(sums + head, tail)
-    if job.weights or job.stored_weights:
-        for entry in range(first, last):
+    for k in range(abreast):
+        zero_lanes(sums + k * (head + tail), head)
+        zero_lanes(sums + k * (head + tail) + head, tail)
+    if abreast == 1 and is_weighted(job):
+        for step in range(first, last):
             if job.ahead:
-                row = source + job.rows[entry + job.ahead] * job.stride
-                prefetch_ends(row, head * 8, gap, tail * 8)
-            row = source + job.rows[entry] * job.stride
-            weight = weight__float64(job, entry)
-            add_row__float64(sums, row, True, weight, head)
-            add_row__float64(sums + head, row + gap, True, weight, tail)
+                for k in range(abreast):
+                    row = source + job.rows[step + k * length + job.ahead] * job.stride
+                    prefetch_ends(row, head * 8, gap, tail * 8)
+            for k in range(abreast):
+                entry, own = step + k * length, sums + k * (head + tail)
+                row = source + job.rows[entry] * job.stride
+                weight = weight__float64(job, entry)
+                add_row__float64(own, row, True, weight, head)
+                add_row__float64(own + head, row + gap, True, weight, tail)
     else:
-        for entry in range(first, last):
+        for step in range(first, last):
             if job.ahead:
-                row = source + job.rows[entry + job.ahead] * job.stride
-                prefetch_ends(row, head * 8, gap, tail * 8)
-            row = source + job.rows[entry] * job.stride
-            add_row__float64(sums, row, False, 0, head)
-            add_row__float64(sums + head, row + gap, False, 0, tail)
-    store_sums__float64(job, out, column, sums, last - first, head)
-    store_sums__float64(job, out, column + width - tail, sums + head, last - first, tail)
+                for k in range(abreast):
+                    row = source + job.rows[step + k * length + job.ahead] * job.stride
+                    prefetch_ends(row, head * 8, gap, tail * 8)
+            for k in range(abreast):
+                entry, own = step + k * length, sums + k * (head + tail)
+                row = source + job.rows[entry] * job.stride
+                add_row__float64(own, row, False, 0, head)
+                add_row__float64(own + head, row + gap, False, 0, tail)
+    for k in range(abreast):
+        own = sums + k * (head + tail)
+        store_sums__float64(job, out, column, own, length, head)
+        store_sums__float64(job, out, column + width - tail, own + head, length, tail)
+        out += job.out_stride
 
 
 cdef inline void strips__float64(
@@ -2045,11 +2345,17 @@ cdef inline void strips__float64(
     """Sums `count` neighbouring strips of each of some segments."""
     cdef Py_ssize_t segment, k, first, last = job.ends[start - 1] if start else job.first
     cdef char* out
+    cdef Py_ssize_t length = job.ends[start] - last
+    if head + tail <= 8 and job.lanes == width and suits_abreast(job):
+        while start + ABREAST <= stop:
+            out = job.out + start * job.out_stride
+            strip__float64(job, last, last + length, out, 0, width, head, tail, ABREAST)
+            start, last = start + ABREAST, last + ABREAST * length
     for segment in range(start, stop):
         first, last = last, job.ends[segment]
         out = job.out + (job.targets[segment] if job.targets else segment) * job.out_stride
         for k in range(count):
-            strip__float64(job, first, last, out, column + k * width, width, head, tail)
+            strip__float64(job, first, last, out, column + k * width, width, head, tail, 1)
 
 
 cdef void segments__float64(const Segments* shared) noexcept nogil:
@@ -2088,63 +2394,90 @@ cdef void segments__float64(const Segments* shared) noexcept nogil:
             strips__float64(&job, start, stop, lanes - rest, 1, rest, 16, 16)
 
 
-cdef inline Py_ssize_t add_rows__float64(
-    Additions job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t lanes
+cdef inline void add_piece__float64(
+    float64_t* sums, const char* row, bint weighted, float64_t weight, int lanes
 ) noexcept nogil:
-    cdef Py_ssize_t entry, target, lane
+    add_row__float64(sums, row, weighted, weight, lanes)
+    settle_nans(sums, lanes)
+
+
+cdef inline Py_ssize_t add_rows__float64(
+    Additions job, Py_ssize_t first, Py_ssize_t last, Py_ssize_t lanes, int piece, bint plain
+) noexcept nogil:
+    """Rows of `piece` lanes or more. Their last piece may overlap, so it is read first.
+
+    A `plain` job has no weights, and nothing to prefetch.
+    """
+    cdef Py_ssize_t entry, target, lane, gap = lanes - piece
     cdef const char* row
     cdef float64_t* sums
+    cdef float64_t tail[8]
     cdef float64_t weight = 1
     for entry in range(first, last):
         target = job.targets[entry]
         if job.counts[target] & SUM_BLOCK:
             return entry
         job.counts[target] += 1
-        if job.ahead and entry + job.ahead < last:
+        if not plain and job.ahead and entry + job.ahead < last:
+            row = job.source + job.rows[entry + job.ahead] * job.stride
+            sums = <float64_t*>job.sums + job.targets[entry + job.ahead] * lanes
             prefetch(job.counts + job.targets[entry + job.ahead])
-            if lanes * 8 <= 32:
-                prefetch(job.source + job.rows[entry + job.ahead] * job.stride)
-                prefetch(job.sums + job.targets[entry + job.ahead] * lanes * 8)
-            else:
-                prefetch_bytes(job.source + job.rows[entry + job.ahead] * job.stride, lanes * 8)
-                prefetch_bytes(job.sums + job.targets[entry + job.ahead] * lanes * 8, lanes * 8)
+            lane = 0
+            while piece == 8 and lane < gap:
+                prefetch(row + lane * 8)
+                prefetch(sums + lane)
+                lane += piece
+            prefetch(row + lane * 8)
+            prefetch(sums + lane)
+            if piece == 8:
+                prefetch(row + lanes * 8 - 1)
+            if gap:
+                prefetch(sums + lanes - 1)
         row, sums = job.source + job.rows[entry] * job.stride, <float64_t*>job.sums + target * lanes
-        if job.weights:
+        if not plain and job.weights:
             weight = job.weights[entry]
-        lane = 0
-        while lanes - lane >= 8:
-            add_row__float64(sums + lane, row + lane * 8, True, weight, 8)
-            settle_nans(sums + lane, 8)
-            lane += 8
-        if lanes - lane >= 4:
-            add_row__float64(sums + lane, row + lane * 8, True, weight, 4)
-            settle_nans(sums + lane, 4)
-            lane += 4
-        if lanes - lane >= 2:
-            add_row__float64(sums + lane, row + lane * 8, True, weight, 2)
-            settle_nans(sums + lane, 2)
-            lane += 2
-        if lanes - lane >= 1:
-            add_row__float64(sums + lane, row + lane * 8, True, weight, 1)
-            settle_nans(sums + lane, 1)
-            lane += 1
+        copy_lanes(&tail[0], sums + gap, piece)
+        add_piece__float64(tail, row + gap * 8, not plain, weight, piece)
+        if gap:
+            add_piece__float64(sums, row, not plain, weight, piece)
+        lane = piece
+        while piece == 8 and lane < gap:
+            add_piece__float64(sums + lane, row + lane * 8, not plain, weight, piece)
+            lane += piece
+        copy_lanes(sums + gap, &tail[0], piece)
     return last
 
 
 cdef Py_ssize_t add__float64(const Additions* job, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-    if job.lanes == 1:
-        return add_rows__float64(job[0], first, last, 1)
-    if job.lanes == 2:
-        return add_rows__float64(job[0], first, last, 2)
-    if job.lanes == 3:
-        return add_rows__float64(job[0], first, last, 3)
-    if job.lanes == 4:
-        return add_rows__float64(job[0], first, last, 4)
     if job.lanes == 8:
-        return add_rows__float64(job[0], first, last, 8)
-    if job.lanes == 16:
-        return add_rows__float64(job[0], first, last, 16)
-    return add_rows__float64(job[0], first, last, job.lanes)
+        if not (job.ahead or job.weights):
+            return add_rows__float64(job[0], first, last, 8, 8, True)
+        return add_rows__float64(job[0], first, last, 8, 8, False)
+    if job.lanes >= 8:
+        if not (job.ahead or job.weights):
+            return add_rows__float64(job[0], first, last, job.lanes, 8, True)
+        return add_rows__float64(job[0], first, last, job.lanes, 8, False)
+    if job.lanes == 4:
+        if not (job.ahead or job.weights):
+            return add_rows__float64(job[0], first, last, 4, 4, True)
+        return add_rows__float64(job[0], first, last, 4, 4, False)
+    if job.lanes >= 4:
+        if not (job.ahead or job.weights):
+            return add_rows__float64(job[0], first, last, job.lanes, 4, True)
+        return add_rows__float64(job[0], first, last, job.lanes, 4, False)
+    if job.lanes == 2:
+        if not (job.ahead or job.weights):
+            return add_rows__float64(job[0], first, last, 2, 2, True)
+        return add_rows__float64(job[0], first, last, 2, 2, False)
+    if job.lanes >= 2:
+        if not (job.ahead or job.weights):
+            return add_rows__float64(job[0], first, last, job.lanes, 2, True)
+        return add_rows__float64(job[0], first, last, job.lanes, 2, False)
+    if job.lanes == 1:
+        if not (job.ahead or job.weights):
+            return add_rows__float64(job[0], first, last, 1, 1, True)
+        return add_rows__float64(job[0], first, last, 1, 1, False)
+    return last
 
 
 cdef inline void scatter_rows__float64__float64(
@@ -2216,7 +2549,7 @@ sums__float64.finish = finish__float64
 sums__float64.narrow = narrow__float64
 
 
-DIGEST = "a6cb445242ef96ce"
+DIGEST = "3046eaae5e43738e"
 LOOPS = {
     "sums__bool": <size_t>&sums__bool,
     "sums__uint8": <size_t>&sums__uint8,

@@ -16,23 +16,14 @@ cdef struct Bags:
 
 cdef void start_bags(Bags* bags) noexcept
 cdef void free_bags(Bags* bags) noexcept
+cdef Py_ssize_t end_bags(Bags* bags, Py_ssize_t n) noexcept
 cdef int group_by_bag(
-    Groups* groups, Py_ssize_t n, bint holes, const Bags* bags, bint may_overlap
+    Groups* groups, Py_ssize_t n, bint holes, Bags* bags, bint may_overlap
 ) except -1
 cdef int find_factors(Bags* bags, const int64_t* rows, Py_ssize_t n) except -1
 cdef void find_bags(
     const Bags* bags, int64_t* bag_of, Py_ssize_t first, Py_ssize_t n
 ) noexcept nogil
-
-
-cdef inline void relabel(
+cdef void relabel(
     const Bags* bags, const int64_t* bag_of, int64_t* rows, double* weights, Py_ssize_t n
-) noexcept nogil:
-    """Turns `n` positions into their bags, and fills in their factors if there are any."""
-    cdef Py_ssize_t entry
-    for entry in range(n if bags.weights else 0):
-        weights[entry] = bags.factors[rows[entry]]
-    for entry in range(n):
-        rows[entry] = bag_of[rows[entry]]
-    for entry in range(n if bags.mean else 0):
-        weights[entry] = bags.factors[rows[entry]]
+) noexcept nogil

@@ -1,12 +1,15 @@
 """Bags of positions: as segments going forward, and as labels for the gradient."""
 
-from libc.string cimport memset
+from libc.string cimport memmove, memset
 
 from opforge_runtime.core.dtypes cimport DType
 from opforge_runtime.core.memory cimport borrow, give_back
 from opforge_runtime.core.pool cimport run
 from opforge_runtime.core.view cimport dense_strides, dense_view
+from opforge_runtime.cpu.kernels cimport IndexLoops, Range, load_loops
 from opforge_runtime.cpu.map cimport Map, Operand, run_map
+
+cdef const IndexLoops* index_loops = <const IndexLoops*>load_loops("indices")
 
 cdef struct Job:
     const Bags* bags
@@ -21,6 +24,29 @@ cdef void start_bags(Bags* bags) noexcept:
 cdef void free_bags(Bags* bags) noexcept:
     give_back(bags.ends)
     give_back(bags.factors)
+
+
+cdef Py_ssize_t end_bags(Bags* bags, Py_ssize_t n) noexcept:
+    """Turns the starts in `bags.ends` into ends, or into one length if that will do.
+
+    Returns the first start that is out of order, or -1.
+    """
+    cdef int64_t* starts = bags.ends
+    cdef Py_ssize_t bag = 1
+    starts[bags.count] = n
+    cdef Range lengths = index_loops.steps(starts, bags.count)
+    if bags.count and starts[0]:
+        return 0
+    if lengths.least < 0:
+        while starts[bag] >= starts[bag - 1]:
+            bag += 1
+        return bag
+    if lengths.least == lengths.most:
+        bags.length, bags.ends = lengths.most, NULL
+        give_back(starts)
+    else:
+        memmove(starts, starts + 1, bags.count * sizeof(int64_t))
+    return -1
 
 
 cdef int read_weights(double* out, const View* weights) except -1:
@@ -44,23 +70,19 @@ cdef inline Py_ssize_t bag_end(const Bags* bags, Py_ssize_t bag) noexcept nogil:
 
 cdef void list_ends(void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch) noexcept nogil:
     cdef const Job* job = <const Job*>context
-    cdef Bags bags = job.bags[0]
-    cdef int64_t* ends = job.groups.ends
-    cdef Py_ssize_t bag
-    for bag in range(start, stop):
-        ends[bag] = bag_end(&bags, bag)
+    cdef Py_ssize_t length = job.bags.length
+    index_loops.count_up(job.groups.ends + start, stop - start, (start + 1) * length, length)
 
 
 cdef void close_holes(
     void* context, Py_ssize_t start, Py_ssize_t stop, char* scratch
 ) noexcept nogil:
     cdef const Job* job = <const Job*>context
-    cdef Bags bags = job.bags[0]
     cdef Groups groups = job.groups[0]
     cdef Py_ssize_t bag, position, first, last = 0, kept = 0
     cdef int64_t row
-    for bag in range(bags.count):
-        first, last = last, bag_end(&bags, bag)
+    for bag in range(groups.count):
+        first, last = last, groups.ends[bag]
         for position in range(first, last):
             row = groups.rows[kept] = groups.rows[position]
             if groups.weights:
@@ -70,12 +92,18 @@ cdef void close_holes(
 
 
 cdef int group_by_bag(
-    Groups* groups, Py_ssize_t n, bint holes, const Bags* bags, bint may_overlap
+    Groups* groups, Py_ssize_t n, bint holes, Bags* bags, bint may_overlap
 ) except -1:
-    """Makes each bag, of at least one, a segment. `groups.rows` has the rows of `n` positions."""
+    """Makes each bag, of at least one, a segment. `groups.rows` has the rows of `n` positions.
+
+    The groups take the bags' ends over.
+    """
     cdef Job job = Job(bags, groups, NULL)
     groups.count = bags.count
-    groups.ends = <int64_t*>borrow(bags.count, sizeof(int64_t))
+    groups.ends, bags.ends = bags.ends, NULL
+    if not groups.ends:
+        groups.ends = <int64_t*>borrow(bags.count, sizeof(int64_t))
+        run(list_ends, &job, bags.count, 2.0 * bags.count)
     if bags.weights and bags.weights.contiguous and not (
         bags.weights.swapped or holes or may_overlap
     ):
@@ -85,8 +113,6 @@ cdef int group_by_bag(
         read_weights(groups.weights, bags.weights)
     if holes:
         run(close_holes, &job, 1, 16.0 * n)
-    else:
-        run(list_ends, &job, bags.count, 8.0 * bags.count)
     groups.entries = groups.ends[bags.count - 1]
     return 0
 
@@ -94,21 +120,36 @@ cdef int group_by_bag(
 cdef void find_bags(
     const Bags* bags, int64_t* bag_of, Py_ssize_t first, Py_ssize_t n
 ) noexcept nogil:
-    """Writes the bags of `n` positions from `first`, and up to ROWS_PADDING entries more."""
-    cdef Py_ssize_t middle, i, lane, end, done = 0, bag = 0, high = bags.count - 1
+    """Writes the bags of `n` positions from `first`, and up to ROWS_PADDING entries more.
+
+    Bags of one length need no such list.
+    """
+    cdef Py_ssize_t middle, bag = 0, high = bags.count - 1
+    if not bags.ends:
+        return
     while bag < high:
         middle = (bag + high) // 2
-        if bag_end(bags, middle) <= first:
+        if bags.ends[middle] <= first:
             bag = middle + 1
         else:
             high = middle
-    while done < n:
-        end = min(n, bag_end(bags, bag) - first)
-        # Whole steps, which the next bag overwrites, save most mispredicted branches.
-        for i in range(done, end, 16):
-            for lane in range(16):
-                bag_of[i + lane] = bag
-        done, bag = end, bag + 1
+    index_loops.label(bag_of, bags.ends, bag, first, n)
+
+
+cdef void relabel(
+    const Bags* bags, const int64_t* bag_of, int64_t* rows, double* weights, Py_ssize_t n
+) noexcept nogil:
+    """Turns `n` positions into their bags, and fills in their factors if there are any."""
+    cdef const double* factors = bags.factors
+    cdef Py_ssize_t entry
+    for entry in range(n if bags.weights else 0):
+        weights[entry] = factors[rows[entry]]
+    for entry in range(n if bags.ends else 0):
+        rows[entry] = bag_of[rows[entry]]
+    if not bags.ends and bags.length > 1:
+        index_loops.divide(rows, n, bags.length)
+    for entry in range(n if bags.mean else 0):
+        weights[entry] = factors[rows[entry]]
 
 
 cdef void count_members(

@@ -2,10 +2,13 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from opforge_runtime.core.memory cimport give_back
+from opforge_runtime.cpu.index cimport Index
 
 # Entries in segments, as `Segments` in abi.pxd has them. It owns its borrowed lists.
 cdef struct Groups:
     int64_t* rows
+    # Without `rows`, the index that gives them. It has no holes, and `found` is left to be looked at.
+    Index* index
     double* weights
     # The caller's own, not borrowed.
     const char* stored_weights

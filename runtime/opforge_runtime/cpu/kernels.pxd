@@ -67,6 +67,10 @@ cdef struct Weave:
     Py_ssize_t length
     Py_ssize_t size
 
+cdef struct Range:
+    int64_t least
+    int64_t most
+
 cdef struct IndexLoops:
     # Turns indices of `size` bytes into rows. Returns the FOUND flags.
     int (*resolve)(
@@ -74,10 +78,20 @@ cdef struct IndexLoops:
         const Bounds* bounds,
     ) noexcept nogil
     # Lists the positions, of up to 2048 from `first`, whose rows' stripes of `1 << shift` are in
-    # the mask, modulo 64, and those rows. Returns their number.
+    # the mask, modulo 64, and keeps only those rows. Returns their number.
     Py_ssize_t (*select)(
-        int64_t* positions, int64_t* chosen, const int64_t* rows, Py_ssize_t first, Py_ssize_t n,
-        uint64_t stripes, int shift,
+        int64_t* positions, int64_t* rows, Py_ssize_t first, Py_ssize_t n, uint64_t stripes,
+        int shift,
+    ) noexcept nogil
+    # Writes `first`, `first + step` and so on.
+    void (*count_up)(int64_t* out, Py_ssize_t n, int64_t first, int64_t step) noexcept nogil
+    # Divides numbers from 0 to 2^50, in place.
+    void (*divide)(int64_t* numbers, Py_ssize_t n, int64_t divisor) noexcept nogil
+    # The least and the greatest step from one of `n + 1` numbers to the next.
+    Range (*steps)(const int64_t* numbers, Py_ssize_t n) noexcept nogil
+    # Writes the bags of `n` positions from `first`, which lies in `bag`, and up to 15 entries more.
+    void (*label)(
+        int64_t* bag_of, const int64_t* ends, Py_ssize_t bag, Py_ssize_t first, Py_ssize_t n
     ) noexcept nogil
 
 cdef struct RowLoops:

@@ -5,7 +5,7 @@ own. Counting each row's terms gives it the blocks, and so the bits, of segments
 """
 
 from libc.stdint cimport uint16_t, uint64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from opforge_runtime.abi cimport SUM_BLOCK, Additions, SumLoops
 from opforge_runtime.core.atomics cimport increase
@@ -26,7 +26,7 @@ cdef const IndexLoops* index_loops = <const IndexLoops*>load_loops("indices")
 cdef enum:
     # Wider rows, and tables with more rows than this for each index, are quicker sorted.
     WIDEST_ROW = 512
-    SPARSEST = 8
+    SPARSEST = 32
     # Short stripes share popular neighbouring rows out, but prefetchers run across their ends.
     LEAST_STRIPE = 1 << 10
     STRIPE = 128 << 10
@@ -36,7 +36,6 @@ cdef enum:
     LONG = 0x8000
 
 cdef struct Scratch:
-    int64_t resolved[ENTRIES]
     int64_t spare[ENTRIES + ROWS_PADDING]
     int64_t rows[ENTRIES]
     int64_t targets[ENTRIES]
@@ -79,13 +78,16 @@ cdef Py_ssize_t pick(
 ) noexcept nogil:
     """Lists the entries, of the next few positions, whose rows lie in `stripes`."""
     cdef Py_ssize_t n = min(ENTRIES, job.n - first)
-    cdef const int64_t* rows = job.rows + first
-    if not job.rows:
-        resolve_range(job.index, scratch.resolved, first, n, <char*>scratch.spare)
-        rows = scratch.resolved
-    cdef Py_ssize_t kept = index_loops.select(
-        scratch.rows, scratch.targets, rows, first, n, stripes, job.shift
-    )
+    cdef Py_ssize_t kept = n
+    cdef bint holes = True
+    if job.rows:
+        memcpy(scratch.targets, job.rows + first, n * sizeof(int64_t))
+    else:
+        holes = resolve_range(job.index, scratch.targets, first, n, <char*>scratch.spare)
+    if holes or job.owners > 1:
+        kept = index_loops.select(scratch.rows, scratch.targets, first, n, stripes, job.shift)
+    else:
+        index_loops.count_up(scratch.rows, n, first, 1)
     if job.bags:
         find_bags(job.bags, scratch.spare, first, n)
         relabel(job.bags, &scratch.spare[0] - first, scratch.rows, scratch.weights, kept)
@@ -181,7 +183,7 @@ cdef bint suits_owners(const View* out, const View* source, int axis, Py_ssize_t
     # Unrounded sums may take only a few times the memory that the indices do.
     if (
         loops.compute_size != loops.lane_size
-        and <double>out.shape[axis] * size > max(FAR, 32.0 * n)
+        and <double>out.shape[axis] * size > FAR + 64.0 * n
     ):
         return False
     plain = count(&slices.batch) == 1 and slices.positions.ndim <= 1
@@ -211,7 +213,7 @@ cdef int sum_by_owner(
     cdef Py_ssize_t stripe_rows = min(STRIPE // size, job.height // (4 * threads))
     job.shift = bit_length(max(LEAST_STRIPE // size, stripe_rows)) - 1
     job.owners = min(threads, 64, divide_up(job.height, 1 << job.shift))
-    if (job.n + job.height) * size >= FAR:
+    if (job.n + job.height) * size >= 8 * FAR:
         job.additions.ahead = min(128, 1 + 4096 // size)
     cdef bint rounds = job.loops.compute_size != job.loops.lane_size
     job.zeroed = zeroed and not rounds

@@ -13,7 +13,7 @@ from opforge_runtime.core.pool cimport SCRATCH, run, threads_for
 from opforge_runtime.core.view cimport divide_up, elements
 from opforge_runtime.cpu.axes cimport Axis, count, innermost, locate
 from opforge_runtime.cpu.copy cimport copy_2d, copy_bytes, swap_bytes, zero_bytes
-from opforge_runtime.cpu.index cimport ROWS_PADDING
+from opforge_runtime.cpu.index cimport ROWS_PADDING, resolve_range
 from opforge_runtime.cpu.kernels cimport FAR, STREAM, Fetch, RowLoops, load_loops, plain_fetch
 from opforge_runtime.cpu.slices cimport Slices, split
 from opforge_runtime.cpu.strips cimport in_strips
@@ -29,6 +29,8 @@ cdef enum:
     AHEAD = 4096
     MOST_AHEAD = 48 << 10
     WIDE_ROW = 256
+    # The entries whose rows are resolved at a time, if they do not come as a list.
+    RESOLVED = 2048
 
 cdef int64_t in_order[SUM_BLOCK + ROWS_PADDING]
 for position in range(SUM_BLOCK):
@@ -52,6 +54,8 @@ cdef struct Job:
     # Whether rows must be gathered on the way in, or scattered on the way out.
     bint staged_in
     bint staged_out
+    # The entries that one call of the typed loop may take.
+    Py_ssize_t most_entries
     # An item of work is one batch, one strip of columns and one piece of the rows.
     Py_ssize_t strip
     Py_ssize_t pieces
@@ -136,22 +140,35 @@ cdef inline Py_ssize_t lead(const Strip* strip, Py_ssize_t entries, Py_ssize_t n
     return min(ROWS_PADDING, 1 + distance // strip.nbytes)
 
 
+cdef bint resolve_entries(const Strip* strip, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
+    """Puts `n` rows in the first area, with zeros past the last. Returns whether all are valid."""
+    cdef int64_t* rows = <int64_t*>strip.scratch
+    cdef Py_ssize_t left = min(n, strip.job.groups.entries - first)
+    memset(rows + left, 0, (n - left) * sizeof(int64_t))
+    cdef char* spare = strip.scratch + AREA // 2
+    return not left or not resolve_range(strip.job.groups.index, rows, first, left, spare)
+
+
 cdef void add_up(
     const Strip* strip, Segments* segments, Py_ssize_t first, const int64_t* ends, Py_ssize_t n
 ) noexcept nogil:
     """Runs the typed loop on `n` segments from entry `first`. The caller says where sums go."""
     cdef const Job* job = strip.job
-    cdef Py_ssize_t i, size = job.dtype.size
+    cdef Py_ssize_t i, size = job.dtype.size, entries = ends[n - 1] - first
     cdef int64_t moved_ends[SUM_BLOCK]
     cdef Fetch fetch
     segments.lanes, segments.count = strip.nbytes // job.dtype.sums.lane_size, n
     segments.source, segments.stride = strip.source, job.source_row
     segments.rows, segments.weights = job.groups.rows, job.groups.weights
     segments.first, segments.ends, segments.stored_weights = first, ends, job.groups.stored_weights
-    segments.ahead = lead(strip, ends[n - 1] - first, n) if job.far else 0
+    segments.ahead = lead(strip, entries, n) if job.far else 0
+    if not job.groups.rows:
+        if not resolve_entries(strip, first, entries + segments.ahead):
+            return
+        segments.rows = <int64_t*>strip.scratch - first
     if job.staged_in:
         fetch = plain_fetch(
-            strip.scratch, strip.nbytes, strip.source, job.source_row, ends[n - 1] - first, size
+            strip.scratch, strip.nbytes, strip.source, job.source_row, entries, size
         )
         fetch.rows, fetch.repeats = job.groups.rows + first, strip.columns
         fetch.out_step, fetch.table_step = size, job.slices.columns.source
@@ -212,7 +229,7 @@ cdef void sum_long(const Strip* strip, Py_ssize_t segment) noexcept nogil:
 cdef void sum_piece(const Strip* strip, Py_ssize_t piece) noexcept nogil:
     cdef const Job* job = strip.job
     cdef const Groups* groups = &job.groups
-    cdef Py_ssize_t start, stop, row, last_segment, last_row, segment, limit, most
+    cdef Py_ssize_t start, stop, row, last_segment, last_row, segment, limit, furthest, most
     cdef Py_ssize_t batch = min(SUM_BLOCK, max(1, BATCH // strip.nbytes))
     cdef bint has_gaps
     start, row = boundary(job, piece)
@@ -220,11 +237,11 @@ cdef void sum_piece(const Strip* strip, Py_ssize_t piece) noexcept nogil:
     while start < last_segment:
         stop, most = start, min(last_segment, start + batch)
         limit = first_entry(groups, start) + SUM_BLOCK
+        furthest = first_entry(groups, start) + job.most_entries
         if groups.ends[most - 1] <= limit:
             stop = most
         while stop < most and groups.ends[stop] <= limit:
-            if not job.staged_in:
-                limit = groups.ends[stop] + SUM_BLOCK
+            limit = min(groups.ends[stop] + SUM_BLOCK, furthest)
             stop += 1
         most = max(stop, start + 1)
         has_gaps = target(groups, most - 1) + 1 - row != most - start
@@ -315,7 +332,9 @@ cdef int sum_columns(const View* out, const View* source, void* context) except 
         for entry in range(groups.entries):
             groups.rows[entry] = locate(&job.slices.positions, groups.rows[entry]).source
     job.staged_in, job.staged_out = source.swapped or columns.source != size, columns.out != size
-    job.far = elements(source) * <double>size >= FAR
+    job.most_entries = SUM_BLOCK if job.staged_in else groups.entries if groups.rows else RESOLVED
+    # The loop over tiny rows is so short that the processor runs far ahead in it by itself.
+    job.far = elements(source) * <double>size > (32 if columns.size * size <= 16 else 2) * FAR
     job.stream = (elements(out) + min(elements(out), elements(source))) * <double>size >= STREAM
     job.streams_sums = job.stream and not job.staged_out and columns.size * size >= WIDE_ROW
     job.strip = (AREA // SUM_BLOCK if job.staged_in or job.staged_out else AREA // 4) // size

@@ -173,7 +173,7 @@ cdef int group_by_row(Groups* groups, Py_ssize_t n, Py_ssize_t height, const Bag
         groups.targets = <int64_t*>borrow(min(n, height), sizeof(int64_t))
         if bags and bags.factors:
             groups.weights = <double*>borrow(n, sizeof(double))
-        if bags:
+        if bags and bags.ends:
             job.bag_of = <int64_t*>borrow(n + ROWS_PADDING, sizeof(int64_t))
             run(label_positions, &job, 1 if n else 0, 8.0 * n)
         job.groups, job.shares[0] = groups[0], Share(0, 0)

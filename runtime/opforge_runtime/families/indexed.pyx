@@ -1,10 +1,11 @@
 """What the families with an index share: its bounds, its errors, and bags."""
 
-from libc.stdint cimport INT64_MAX, int64_t, uint64_t
+from libc.stdint cimport INT64_MAX, uint64_t
 
 from opforge_runtime.core.driver cimport ABSENT, argument, given
 from opforge_runtime.core.dtypes cimport describe
 from opforge_runtime.core.sizes cimport at_most, shapes_agree
+from opforge_runtime.cpu.bags cimport end_bags
 from opforge_runtime.cpu.index cimport first_invalid, resolve_all
 from opforge_runtime.cpu.kernels cimport FOUND_INVALID, Bounds
 
@@ -154,16 +155,12 @@ cdef str entry(Indexed driver, int slot, const View* view, Py_ssize_t flat):
 cdef int read_ends(Indexed driver, Bags* bags, const View* offsets, Py_ssize_t n) except -1:
     cdef uint64_t limit = <uint64_t>n + (n < INT64_MAX)
     cdef Index index = Index(offsets, Bounds(0, limit, True, 0, limit, -1), 0)
-    cdef Py_ssize_t bag
     bags.ends = resolve_all(&index)
-    cdef int64_t previous = 0
-    for bag in range(bags.count):
-        if bags.ends[bag] < previous or (bag == 0 and bags.ends[0]):
-            raise ValueError(
-                f"{driver.name}: {entry(driver, driver.offsets, offsets, bag)}, "
-                f"but offsets must start from 0, never fall, and be at most {n}, "
-                f"the length of {driver.names[driver.index]}"
-            )
-        previous = bags.ends[bag]
-        bags.ends[bag] = bags.ends[bag + 1] if bag + 1 < bags.count else n
+    cdef Py_ssize_t bag = end_bags(bags, n)
+    if bag >= 0:
+        raise ValueError(
+            f"{driver.name}: {entry(driver, driver.offsets, offsets, bag)}, "
+            f"but offsets must start from 0, never fall, and be at most {n}, "
+            f"the length of {driver.names[driver.index]}"
+        )
     return 0

@@ -1,9 +1,11 @@
 """Loops over indices. `IndexLoops` in kernels.pxd says what each one does."""
 
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport INT64_MAX
 from libc.string cimport memcpy
 
-from opforge_runtime.cpu.kernels cimport FOUND_HOLE, FOUND_INVALID, Bounds, IndexLoops
+from opforge_runtime.cpu._loops.vectors cimport keep_odd
+from opforge_runtime.cpu.kernels cimport FOUND_HOLE, FOUND_INVALID, Bounds, IndexLoops, Range
 
 ctypedef fused Index:
     int8_t
@@ -68,28 +70,63 @@ cdef int resolve(
 
 
 cdef Py_ssize_t select(
-    int64_t* positions, int64_t* chosen, const int64_t* rows, Py_ssize_t first, Py_ssize_t n,
-    uint64_t stripes, int shift,
+    int64_t* positions, int64_t* rows, Py_ssize_t first, Py_ssize_t n, uint64_t stripes, int shift
 ) noexcept nogil:
     """Only the middle loop cannot be vectorised, so it moves just one word: row, place, whether."""
-    cdef Py_ssize_t i, k, kept = 0
+    cdef Py_ssize_t i, kept = 0
     cdef uint64_t row
     for i in range(n):
         row = rows[i]
-        chosen[i] = row << 12 | i << 1 | (stripes >> (row >> shift & 63)) & (~row >> 63)
-    for i in range(0, n - 3, 4):
-        for k in range(4):
-            row = positions[kept] = chosen[i + k]
-            kept += row & 1
-    for i in range(n & ~3, n):
-        row = positions[kept] = chosen[i]
+        rows[i] = row << 12 | i << 1 | (stripes >> (row >> shift & 63)) & (~row >> 63)
+    for i in range(0, n - 7, 8):
+        kept += keep_odd(positions + kept, rows + i)
+    for i in range(n & ~7, n):
+        row = positions[kept] = rows[i]
         kept += row & 1
     for i in range(kept):
         row = positions[i]
-        chosen[i], positions[i] = row >> 12, first + (row >> 1 & 2047)
+        rows[i], positions[i] = row >> 12, first + (row >> 1 & 2047)
     return kept
+
+
+cdef void count_up(int64_t* out, Py_ssize_t n, int64_t first, int64_t step) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        out[i] = first
+        first += step
+
+
+cdef void divide(int64_t* numbers, Py_ssize_t n, int64_t divisor) noexcept nogil:
+    """The added half keeps a quotient further from a whole number than rounding can move it."""
+    cdef double inverse = 1.0 / divisor
+    cdef Py_ssize_t i
+    for i in range(n):
+        numbers[i] = <int64_t>((numbers[i] + 0.5) * inverse)
+
+
+cdef Range steps(const int64_t* numbers, Py_ssize_t n) noexcept nogil:
+    cdef int64_t step, least = INT64_MAX, most = 0
+    cdef Py_ssize_t i
+    for i in range(n):
+        step = numbers[i + 1] - numbers[i]
+        least, most = min(least, step), max(most, step)
+    return Range(least, most)
+
+
+cdef void label(
+    int64_t* bag_of, const int64_t* ends, Py_ssize_t bag, Py_ssize_t first, Py_ssize_t n
+) noexcept nogil:
+    cdef Py_ssize_t i, lane, end, done = 0
+    while done < n:
+        end = min(n, ends[bag] - first)
+        # Whole steps, which the next bag overwrites, save most mispredicted branches.
+        for i in range(done, end, 16):
+            for lane in range(16):
+                bag_of[i + lane] = bag
+        done, bag = end, bag + 1
 
 
 cdef IndexLoops loops
 loops.resolve, loops.select = resolve, select
+loops.count_up, loops.divide, loops.steps, loops.label = count_up, divide, steps, label
 LOOPS = <size_t>&loops

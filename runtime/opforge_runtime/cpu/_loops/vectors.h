@@ -71,6 +71,23 @@ OPFORGE_DEFINE_PAIR_ZIP(hi)
 #define opforge_store_pair opforge_store_vector
 #endif
 
+/* Copies the odd ones among 8 words to `out`, which has room for all, and returns how many. */
+static inline int opforge_keep_odd(int64_t* out, const int64_t* words) {
+#ifdef __AVX512F__
+    __m512i all = _mm512_loadu_si512(words);
+    __mmask8 odd = _mm512_test_epi64_mask(all, _mm512_set1_epi64(1));
+    _mm512_storeu_si512(out, _mm512_mask_compress_epi64(all, odd, all));
+    return __builtin_popcount(odd);
+#else
+    int kept = 0;
+    for (int i = 0; i < 8; i++) {
+        int64_t word = out[kept] = words[i];
+        kept += word & 1;
+    }
+    return kept;
+#endif
+}
+
 static inline opforge_vector opforge_load_vector(const char* place) {
     opforge_vector value;
     memcpy(&value, place, sizeof value);

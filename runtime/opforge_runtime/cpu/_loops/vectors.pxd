@@ -1,3 +1,5 @@
+from libc.stdint cimport int64_t
+
 cdef extern from "vectors.h" nogil:
     ctypedef struct Vector "opforge_vector":
         pass
@@ -10,6 +12,7 @@ cdef extern from "vectors.h" nogil:
     # Copies past the cache, to an aligned place. The pool makes that visible when a task ends.
     void stream_16 "opforge_stream_16"(char* out, const char* source)
     void stream_32 "opforge_stream_32"(char* out, const char* source)
+    int keep_odd "opforge_keep_odd"(int64_t* out, const int64_t* words)
     Vector zip_low "opforge_zip_lo"(Vector a, Vector b, int size)
     Vector zip_high "opforge_zip_hi"(Vector a, Vector b, int size)
 

@@ -32,7 +32,7 @@ sanitize-address sanitize-thread: sanitize-%: build
 # The GPU's targets need PyTorch built for CUDA, and take CuPy and JAX too if they are installed.
 test-gpu: gpu
 	$(BIN)/python -m pytest $(PARALLEL) tests/devices \
-	tests/distributed/test_alone.py::test_device_arrays
+	tests/distributed/test_alone.py::test_device_arrays tests/distributed/test_launches.py::test_nccl
 
 sanitize-gpu: sanitize-memcheck sanitize-racecheck
 

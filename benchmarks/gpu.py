@@ -10,6 +10,7 @@ import statistics
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent import futures
 from contextlib import ExitStack
 from importlib import import_module
 from typing import Any
@@ -31,6 +32,8 @@ PATIENCE = 0.5
 
 #: For each library, its time and the bytes that must move.
 Turns = dict[str, Any]
+#: In a library's process, its ways to make the present case.
+_right: list[Call] = []
 
 F16, BF16, F32 = "float16", "bfloat16", "float32"
 SQUARE, ODD, M = (8192, 8192), (8209, 8171), 2**20
@@ -141,10 +144,11 @@ def to_numpy(part: Any) -> np.ndarray:
     return np.asarray(part.get() if hasattr(part, "get") else part)
 
 
-def turn(library: str, workload: Workload) -> tuple[float | None, int]:
-    """The best time of the ways that give the right result, and the bytes that must move."""
+def prepare(library: str, workload: Workload) -> int:
+    """Keeps the ways that give the right result. Returns the bytes that must move."""
+    _right.clear()
     drawn = workload.draw(1)
-    expected, times = heat.reference(workload, workload.view(drawn)), []
+    expected = heat.reference(workload, workload.view(drawn))
     for make in contenders(library, workload, drawn):
         try:
             call = make()
@@ -154,8 +158,12 @@ def turn(library: str, workload: Workload) -> tuple[float | None, int]:
                 raise
             print(f"  a way of {PEERS[library]}'s is left out: {error!r:.100}", flush=True)
             continue
-        times.append(queued_time(library, call))
-    return min(times, default=None), workload.bytes_moved(workload.view(drawn), expected)
+        _right.append(call)
+    return workload.bytes_moved(workload.view(drawn), expected)
+
+
+def best_time(library: str) -> float | None:
+    return min((queued_time(library, call) for call in _right), default=None)
 
 
 def hardware() -> tuple[str, float]:
@@ -194,10 +202,16 @@ def race(chosen: list[str]) -> Iterator[tuple[str, Turns]]:
 
         processes = {x: start() for x in ("opforge", *PEERS) if importlib.util.find_spec(x)}
         for case in chosen:
+            # All check their results at once, and then each is timed alone.
+            checks = {
+                x: process.submit(prepare, x, CASES[case]) for x, process in processes.items()
+            }
+            futures.wait(checks.values())
             turns = {}
             for library, process in processes.items():
                 try:
-                    turns[library] = process.submit(turn, library, CASES[case]).result()
+                    moved = checks[library].result()
+                    turns[library] = process.submit(best_time, library).result(), moved
                 except Exception:
                     print(f"{library} failed at {case}:\n{traceback.format_exc()}", flush=True)
                     process.shutdown()

@@ -16,7 +16,8 @@ from support.processes import ROOT
 LIMIT = 240
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 SETTINGS = {
-    **dict.fromkeys(("GLOO_SOCKET_IFNAME", "HYDRA_IFACE", "FI_TCP_IFACE"), LOOPBACK),
+    **dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), LOOPBACK),
+    **dict.fromkeys(("HYDRA_IFACE", "FI_TCP_IFACE"), LOOPBACK),
     "UCX_TLS": "self,sm",
     "OMP_NUM_THREADS": "1",
 }
@@ -105,6 +106,13 @@ def test_other_libraries_arrays_on_mpi(launch):
 def test_the_code_for_nccl_on_a_simulated_gpu(launch):
     devices.require("simulated-cuda")
     assert_passed(launch("gloo", 2, "gpus"), 2)
+
+
+@pytest.mark.parametrize("engine", ["nccl", "both"])
+def test_nccl(launch, engine):
+    devices.require("torch")
+    size = min(3, require("torch").cuda.device_count())
+    assert_passed(launch(engine, size, "nccl", "gathers.check_concat"), size)
 
 
 @each_engine

@@ -76,7 +76,8 @@ def take_cpu_arrays_for_a_gpus():
         methods = dict.fromkeys(("lend", "lend_layout"), lambda self, value: None)
         return type("Hidden", (kind,), methods)(module)
 
-    libraries.BY_CLASS[torch.Tensor] = hidden(libraries.Torch, torch)
+    tensors = hidden(libraries.Torch, torch)
+    libraries.BY_CLASS.update(dict.fromkeys((torch.Tensor, torch.nn.Parameter), tensors))
     libraries.BY_CLASS[type(jax.numpy.zeros(1))] = hidden(libraries.Jax, jax)
 
 

@@ -67,7 +67,11 @@ class Op:
         self.library = library = torch.library.Library(package, "FRAGMENT")
         # `torch.ops.<package>.name` is PyTorch's own.
         name = "name__op" if self.name == "name" else self.name
-        library.define(name + schema, tags=[torch.Tag.pt2_compliant_tag])
+        tags = [torch.Tag.pt2_compliant_tag]
+        if "index" in self.driver.info.roles or self.returns_bool:
+            # On a GPU it waits for its check or its answer, which a graph's capture forbids.
+            tags.append(torch.Tag.cudagraph_unsafe)
+        library.define(name + schema, tags=tags)
         self.op = op = torch._library.utils.lookup_op(f"{package}::{name}")
         self.defaults = [argument.default_value for argument in op._schema.arguments]
         if self.driver.views:

@@ -41,13 +41,15 @@ class Mpi(World):
 
 
 class Gloo(World):
+    backend = "gloo"
+
     def __init__(self):
         import torch.distributed
 
         self.torch, self.dist = torch, torch.distributed
         self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
         store = f"file://{os.environ['STORE']}"
-        self.dist.init_process_group("gloo", store, rank=self.rank, world_size=self.size)
+        self.dist.init_process_group(self.backend, store, rank=self.rank, world_size=self.size)
         self.group = self.dist.group.WORLD
 
     def total(self, number, group=None):
@@ -62,4 +64,16 @@ class Gloo(World):
         self.dist.destroy_process_group(group)
 
 
-ENGINES = {"mpi": Mpi, "gloo": Gloo}
+class Nccl(Gloo):
+    backend = "nccl"
+
+    def __init__(self):
+        super().__init__()
+        self.torch.cuda.set_device(self.rank)
+
+
+class Both(Nccl):
+    backend = "cpu:gloo,cuda:nccl"
+
+
+ENGINES = {"mpi": Mpi, "gloo": Gloo, "nccl": Nccl, "both": Both}

@@ -1,12 +1,12 @@
 """The layers. They inherit all but `forward` from PyTorch's own."""
 
-import copy
 import functools
 from types import NoneType
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
+from torch.nn import functional
 
 import opforge as ops
 
@@ -34,30 +34,22 @@ def _leaves_to_pytorch(layer: Any, input: Any) -> bool:
     # Reading `layer.weight` would run a parametrisation.
     if type(layer._parameters.get("weight")) not in (torch.nn.Parameter, torch.Tensor, NoneType):
         return True
+    if not isinstance(input, torch.Tensor) or input.is_nested:
+        return True
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return True
     if torch.compiler.is_compiling():
         return bool(layer.sparse or torch.compiler.is_exporting())
     return bool(
         type(input) is not torch.Tensor
-        or input.is_nested
         or input.is_meta
-        or forward_ad._current_level >= 0
         or torch._C._is_tracing()
-        or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack()
     )
 
 
-def _as_pytorchs(layer: Any) -> Any:
-    """TorchScript gets PyTorch's own layer, with the same parameters."""
-    twin = copy.copy(layer)
-    twin.__class__ = next(cls for cls in type(layer).__mro__ if cls.__module__.startswith("torch."))
-    return twin
-
-
 class Embedding(torch.nn.Embedding):
     """As in PyTorch, the padding row is read as it is stored, and gets no gradient."""
-
-    __prepare_scriptable__ = _as_pytorchs
 
     @functools.wraps(torch.nn.Embedding.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -65,6 +57,17 @@ class Embedding(torch.nn.Embedding):
         _refuse_unsupported(self)
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
+        # TorchScript compiles this branch alone, and has no `super`.
+        if torch.jit.is_scripting():
+            return functional.embedding(
+                input,
+                self.weight,
+                self.padding_idx,
+                self.max_norm,
+                self.norm_type,
+                self.scale_grad_by_freq,
+                self.sparse,
+            )
         _refuse_unsupported(self)
         if _leaves_to_pytorch(self, input):
             return super().forward(input)
@@ -75,8 +78,6 @@ class Embedding(torch.nn.Embedding):
 
 class EmbeddingBag(torch.nn.EmbeddingBag):
     """Its modes are "sum" and "mean"."""
-
-    __prepare_scriptable__ = _as_pytorchs
 
     @functools.wraps(torch.nn.EmbeddingBag.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -89,6 +90,20 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
         offsets: torch.Tensor | None = None,
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
+        if torch.jit.is_scripting():
+            return functional.embedding_bag(
+                input,
+                self.weight,
+                offsets,
+                self.max_norm,
+                self.norm_type,
+                self.scale_grad_by_freq,
+                self.mode,
+                self.sparse,
+                per_sample_weights,
+                self.include_last_offset,
+                self.padding_idx,
+            )
         _refuse_unsupported(self, self.mode)
         if _leaves_to_pytorch(self, input):
             return super().forward(input, offsets, per_sample_weights)

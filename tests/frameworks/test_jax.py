@@ -260,3 +260,25 @@ def test_sharded_over_several_devices(jax):
         JAX_NUM_CPU_DEVICES=2,
     )
     assert printed == "1" * 10
+
+
+def test_a_process_may_end_while_a_jitted_call_waits_for_its_input(jax):
+    source = """
+        import jax, opforge as ops
+        ids, square = jax.numpy.arange(100), jax.numpy.ones((1500, 1500))
+        slow = jax.jit(lambda x: (x @ x @ x)[:100])
+        step = jax.jit(lambda x: jax.lax.fori_loop(0, 2000, lambda _, x: ops.embedding(ids, x), x))
+        step(slow(square)).block_until_ready()
+        step(slow(square))
+        print("ended")
+    """
+    assert script(source) == "ended"
+
+
+def test_a_loop_over_examples_is_compiled_once_for_each_call(jax):
+    each, xs = import_module("opforge_runtime.transforms.jax")._each, np.ones((2, 3), "float32")
+    before = each._cache_size()
+    for padding in (0.0, -0.0, 5, 0.0, -0.0, 5):
+        got = jax.vmap(partial(ops.diag, offset=1, padding_value=padding))(xs)
+        assert got.tobytes() == np.stack([ops.diag(x, 1, padding) for x in xs]).tobytes()
+    assert each._cache_size() == before + 3

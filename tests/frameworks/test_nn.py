@@ -180,3 +180,44 @@ def test_a_sparse_layer_on_the_meta_device(torch, kind):
     layer = getattr(ops.nn, kind)(4, 2, sparse=True, device="meta")
     layer(torch.tensor([[0, 1]], device="meta")).sum().backward()
     assert layer.weight.grad.shape == (4, 2)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_compiled_transforms_and_nested_inputs(torch):
+    ours, theirs = twins(torch, "Embedding", padding_idx=0)
+    ids = torch.tensor([[0, 0, 7], [3, 1, 8]])
+    jagged = torch.nested.nested_tensor([ids[0], ids[1, :1]], layout=torch.jagged)
+
+    def uses(layer):
+        def loss(weight):
+            return torch.func.functional_call(layer, {"weight": weight}, ids).sum()
+
+        yield torch.func.grad(loss), layer.weight.detach()
+        yield torch.vmap(lambda x: layer(x)), ids
+        yield lambda x: layer(x).values(), jagged
+
+    for (function, x), (reference, _) in zip(uses(ours), uses(theirs), strict=True):
+        compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+        torch.testing.assert_close(compiled(x), reference(x))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_scripting_keeps_a_subclasss_forward_and_leaves_the_model_alone(torch):
+    class Negated(ops.nn.Embedding):
+        def forward(self, input):
+            return -torch.embedding(self.weight, input)
+
+    model, ids = torch.nn.Sequential(Negated(3, 2)), torch.tensor([1])
+    assert torch.jit._script.script(model)(ids).equal(-model[0].weight[ids])
+    assert type(model[0]) is Negated
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["Embedding", "EmbeddingBag"])
+def test_a_sparse_layer_under_compiled_autograd(torch, kind):
+    layers = twins(torch, kind, sparse=True)
+    losses = [layer(torch.tensor([[5, 1, 5]])).sum() for layer in layers]
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        losses[0].backward()
+    losses[1].backward()
+    torch.testing.assert_close(*(layer.weight.grad.to_dense() for layer in layers))

@@ -128,7 +128,9 @@ def merged_gradient(table: weakref.ref[Any], rows: Any, values: Any, height: int
         if stored is not None and stored.is_sparse and stored._indices().is_set_to(rows[None]):
             stored._coalesced_(True)
 
-    torch.autograd.Variable._execution_engine.queue_callback(mark_again)
+    # Compiled autograd runs the pass as a graph of its own, which takes no callbacks.
+    if not torch.compiler.is_compiling() and torch._C._current_graph_task_id() != -1:
+        torch.autograd.Variable._execution_engine.queue_callback(mark_again)
     return torch.sparse_coo_tensor(
         rows[None], values, (height, values.shape[1]), is_coalesced=True, check_invariants=False
     )

@@ -1,8 +1,9 @@
 """The ops on JAX's tracers: `jit`, `grad`, `vmap` and the rest, through two primitives."""
 
+import atexit
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, cached_property, partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -132,6 +133,17 @@ class Call:
     def __repr__(self) -> str:
         return f"{self.op.info.package}.{self.op.name}"
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Call) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @cached_property
+    def _key(self) -> object:
+        leaves, structure = jax.tree.flatten(self.constants)
+        return self.op, self.places, self.results, structure, tuple(map(_by_value, leaves))
+
     def values(self, operands: Sequence[Any], as_array: Any = jnp.asarray) -> list[Any]:
         """All arguments. JAX may give a number or an ndarray in place of one of its arrays."""
         arrays = map(as_array, operands)
@@ -142,6 +154,14 @@ class Call:
 
     def again(self, operands: Sequence[Any]) -> list[Any]:
         return self.parts(self.op(*self.values(operands)))
+
+
+def _by_value(x: Any) -> object:
+    """`==` would take 1 for 1.0, and 0.0 for -0.0."""
+    if isinstance(x, np.ndarray | np.generic | float | complex):
+        array = np.asarray(x)
+        return type(x), array.dtype, array.shape, array.tobytes()
+    return type(x), x if isinstance(x, int | str) else id(x)
 
 
 def _varying_alike(operands: list[Any]) -> list[Any]:
@@ -179,7 +199,19 @@ def _compiled(*operands: Any, call: Call) -> list[Any]:
             for buffer, part in zip(results, call.parts(result), strict=True):
                 in_huge_pages(np.asarray(buffer))[...] = part
 
+    _wait_at_exit()
     return [*buffer_callback(callback, [*call.results])(*operands)]
+
+
+@cache
+def _wait_at_exit() -> None:
+    """A callback that XLA makes while Python shuts down aborts the process."""
+
+    @atexit.register
+    def wait() -> None:
+        # A device starts a computation when its earlier ones are done, even if they were dropped.
+        for device in jax.local_devices(backend="cpu"):
+            jnp.negative(jax.device_put(np.int32(0), device)).block_until_ready()
 
 
 def _lower_elsewhere(context: Any, *operands: Any, call: Call) -> None:
@@ -196,6 +228,12 @@ def _replicated(x: Any) -> Any:
     return jax.sharding.reshard(x, whole) if sharding.mesh.explicit_axes else x
 
 
+@partial(jax.jit, static_argnums=0)
+def _each(call: Call, shared: Sequence[Any], batched: dict[int, Any]) -> Any:
+    """Outside a `jit` of its own, the loop would be compiled, and kept, at every call."""
+    return jax.lax.map(lambda example: call.again(_replaced(shared, example)), batched)
+
+
 def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, call: Call) -> Any:
     moved = {k: jnp.moveaxis(operands[k], x, 0) for k, x in enumerate(axes) if x is not None}
     size = len(next(iter(moved.values())))
@@ -206,8 +244,8 @@ def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, call: Call) -
     values = call.values(_replaced(operands, moved))
     folded = fold(call.op.info, values, {call.places[k][0] for k in moved}, size, broadcast_to)
     if folded is None:
-        whole = jax.tree.map(_replicated, moved)
-        results = jax.lax.map(lambda example: call.again(_replaced(operands, example)), whole)
+        shared = [None if k in moved else x for k, x in enumerate(operands)]
+        results = _each(call, shared, jax.tree.map(_replicated, moved))
         return results, [0] * len(results)
     pairs = zip(call.parts(call.op(*folded.values)), call.results, strict=True)
     results = [x.reshape(folded.shape(example.shape, size)) for x, example in pairs]

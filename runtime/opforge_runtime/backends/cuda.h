@@ -19,6 +19,8 @@ typedef unsigned long long uint64_t;
 #define BARRIER() __syncthreads()
 #define HIGH_PRODUCT __umulhi
 #define ADVANCED advanced
+#define WARP 32
+#define FROM_EARLIER(value, lanes) __shfl_up_sync(~0u, value, lanes)
 /* A declared array may have 48 KB at most. This one gets the source's ROOM_BYTES at the launch. */
 #define ROOM(type, name) extern __shared__ type name[]
 

@@ -1,8 +1,4 @@
-"""A stable radix sort of rows, without atomics, and the distinct rows among sorted ones.
-
-A key and its position travel as one word. In each pass a group sorts its tile in shared memory,
-so that it then writes each digit's words as one run.
-"""
+"""A stable sort of rows, without atomics, and the distinct rows among sorted ones."""
 
 import numpy as np
 
@@ -11,6 +7,12 @@ from opforge_runtime.device.launch import launch, temporary
 
 #: The keys that a thread takes, and the bits that a pass sorts by.
 KEYS, DIGIT_BITS = 8, 8
+#: Up to so many keys are merged, which takes more work than a radix sort, but fewer launches.
+MERGED = 1 << 16
+#: Merging starts with runs of 2**FIRST_BITS keys, and joins up to 2**MERGE_BITS runs at a time.
+FIRST_BITS, MERGE_BITS = 9, 5
+#: The keys that a group finds places for, and the runs that a thread searches at once.
+PLACED, SEARCHES = 32, 4
 
 
 def _tiles(keys: DeviceArray) -> int:
@@ -25,9 +27,32 @@ def _scan(device: Device, counts: DeviceArray, totals: DeviceArray) -> None:
 
 def sort(keys: DeviceArray, highest: int) -> tuple[DeviceArray, DeviceArray | None]:
     """The keys in stable order, and where each came from."""
-    device, (n,), bits = keys.device, keys.shape, highest.bit_length()
-    if not (n and bits):
+    if keys.shape[0] < 2 or not highest:
         return keys, None
+    return _merge(keys) if keys.shape[0] <= MERGED else _by_digits(keys, highest.bit_length())
+
+
+def _merge(keys: DeviceArray) -> tuple[DeviceArray, DeviceArray | None]:
+    device, (n,), order = keys.device, keys.shape, None
+    bits, done = (n - 1).bit_length(), 0
+    while done < bits:
+        left = bits - done
+        step = left // -(-left // MERGE_BITS) if done else min(left, FIRST_BITS)
+        merged, moved = (temporary(device, (n,), np.int64) for _ in range(2))
+        buffers = {"keys": keys, "order": order, "merged": merged, "moved": moved}
+        words = {"n": n, "run": 1 << done, "ways": 1 << step}
+        launch(device, "merge", buffers, words, -(-n // PLACED), each=SEARCHES, keys=PLACED)
+        keys, order, done = merged, moved, done + step
+    return keys, order
+
+
+def _by_digits(keys: DeviceArray, bits: int) -> tuple[DeviceArray, DeviceArray]:
+    """A key and its position travel as one word.
+
+    In each pass a group sorts its tile in shared memory, so that it then writes each digit's words
+    as one run.
+    """
+    device, (n,) = keys.device, keys.shape
     tiles, position_bits = _tiles(keys), n.bit_length()
     # The bits of a key that fit in a word. Longer keys are packed again when those are sorted.
     room = (64 - position_bits) // DIGIT_BITS * DIGIT_BITS

@@ -1,12 +1,16 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Paddle has no build for a later Python, so its tests and the race against it get an environment.
+PADDLE_PYTHON ?= python3.13
+WITH_PADDLE := $(MAKE) PYTHON=$(PADDLE_PYTHON) VENV=.venv-paddle
 # The generator runs from the sources, so that `check` sees generated/ before a build refreshes it.
 OPFORGE := PYTHONPATH=codegen:runtime $(BIN)/python -m opforge_codegen
 PARALLEL := -q -n auto --maxprocesses 8 --dist loadgroup
 SOURCES := ops.yaml setup.py $(shell find codegen runtime layers -type f ! -name '*.so' ! -name '*.pyc')
 
-.PHONY: example test test-project test-long build generate check lint docs bench bench-gpu clean
+.PHONY: example test test-project test-paddle test-long build generate check lint docs clean
+.PHONY: bench bench-gpu
 .PHONY: sanitize sanitize-address sanitize-thread
 .PHONY: gpu test-gpu sanitize-gpu sanitize-memcheck sanitize-racecheck
 
@@ -18,6 +22,12 @@ test: build $(VENV)/has-docs
 
 test-project: build
 	cd examples/activations && $(abspath $(BIN))/opforge test && $(abspath $(BIN))/pytest -q
+
+test-paddle:
+	$(WITH_PADDLE) build
+	.venv-paddle/bin/python -m pip install -q paddlepaddle mpi4py mpich
+	.venv-paddle/bin/python -m pytest $(PARALLEL) -k paddle \
+	tests/frameworks/test_arrays.py tests/distributed tests/test_docs.py
 
 test-long: build
 	OPFORGE_TESTS_SLOW=1 $(BIN)/python -m pytest -q tests/ops/test_huge.py
@@ -62,11 +72,12 @@ lint: $(VENV)/has-dev $(VENV)/has-docs
 docs: build $(VENV)/has-docs
 	$(OPFORGE) docs
 
-bench: build $(VENV)/has-bench
-	$(BIN)/python -m benchmarks
+bench:
+	$(WITH_PADDLE) build .venv-paddle/has-bench
+	.venv-paddle/bin/python -m benchmarks
 
 clean:
-	rm -rf build $(VENV)/built
+	rm -rf build $(VENV)/built .venv-paddle/built
 	find runtime generated -name '*.so' -delete
 
 $(BIN)/python:

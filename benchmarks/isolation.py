@@ -5,9 +5,7 @@ import os
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 def _configure(settings: dict[str, str]) -> None:
@@ -23,6 +21,6 @@ def fresh_process(**settings: str) -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _configure, (settings,))
 
 
-def run_alone(function: Callable[..., T], *args: Any, **settings: str) -> T:
+def run_alone[T](function: Callable[..., T], *args: Any, **settings: str) -> T:
     with fresh_process(**settings) as process:
         return process.submit(function, *args).result()

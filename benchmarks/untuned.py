@@ -4,7 +4,6 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from statistics import geometric_mean
-from typing import TypeVar
 
 import numpy as np
 
@@ -20,8 +19,6 @@ FLOATS = ("float32", "float32", "bfloat16", "float16", "float64")
 DTYPES = (*FLOATS, "int8", "int32", "int64")
 LAWS: tuple[Law, ...] = ("uniform", "zipf")
 
-T = TypeVar("T")
-
 
 class Dice:
     def __init__(self, seed: int) -> None:
@@ -31,7 +28,7 @@ class Dice:
         """Each order of magnitude is as likely."""
         return int(math.exp(self.rng.uniform(math.log(low), math.log(max(low, high) + 1))))
 
-    def pick(self, choices: Sequence[T]) -> T:
+    def pick[T](self, choices: Sequence[T]) -> T:
         return choices[int(self.rng.integers(len(choices)))]
 
     def shape(self, ranks: Sequence[int], copies: int = 1) -> Shape:

@@ -24,7 +24,7 @@ def clear(rows: ndarray, where: ndarray) -> ndarray:
 
 def add_at(shape: Shape, index: ndarray, values: ndarray, axis: int = 0) -> ndarray:
     out = np.zeros(shape, values.dtype)
-    np.add.at(out, (slice(None),) * axis + (index,), values)  # type: ignore[arg-type]
+    np.add.at(out, (slice(None),) * axis + (index,), values)
     return out
 
 

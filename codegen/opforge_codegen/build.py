@@ -4,6 +4,7 @@
 """
 
 import functools
+import multiprocessing
 import os
 import platform
 import shutil
@@ -29,6 +30,8 @@ _FLAGS = (
     *("-g0", "-fvisibility=hidden", "-fno-plt", "-fwrapv", "-fno-strict-aliasing"),
     *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
 )
+#: Python's own flags give one of the registers to a frame pointer.
+_LOOP_FLAGS = ("-O3", "-fomit-frame-pointer", "-DOPFORGE_LOOPS")
 _X86 = {
     "x86_64_v3": ("-march=x86-64-v3",),
     "x86_64_v4": ("-march=x86-64-v4", "-mprefer-vector-width=512"),
@@ -77,7 +80,7 @@ def extensions(root: Path, sources: Iterable[Path]) -> Iterator[Extension]:
             yield extension(name, "-O2")
             continue
         for suffix, flags in sets.items():
-            yield extension(f"{name}_{suffix}", "-O3", "-DOPFORGE_LOOPS", *flags)
+            yield extension(f"{name}_{suffix}", *_LOOP_FLAGS, *flags)
 
 
 def package_extensions(package: Path) -> Iterator[Extension]:
@@ -153,6 +156,8 @@ class BuildKernels(build_ext):
             root = source.parents[extension.name.count(".")]
             modules[source] = Extension(_module(root, source), [str(source)])
             roots.add(str(root))
+        # Started in any other way, each of Cython's workers would run setup.py again.
+        multiprocessing.set_start_method("fork", force=True)
         try:
             translated = cythonize(
                 list(modules.values()),

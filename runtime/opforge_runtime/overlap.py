@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 def may_share(a: NDArray[Any], b: NDArray[Any]) -> bool:
     """False only if the arrays share no byte. It gives up on a hard case."""
     try:
-        return bool(np.shares_memory(a, b, max_work=1000))  # type: ignore[arg-type]
+        return bool(np.shares_memory(a, b, max_work=1000))
     except np.exceptions.TooHardError:
         return True
 

@@ -98,9 +98,14 @@ def test_tasks_outlast_mpi(launch, monkeypatch, level):
 
 
 def test_other_libraries_arrays_on_mpi(launch):
-    for library in ("torch", "jax", "paddle"):
+    for library in ("torch", "jax"):
         require(library)
-    assert_passed(launch("mpi", 2, "tensors", "tensors.jax_and_paddle"), 2)
+    assert_passed(launch("mpi", 2, "tensors", "tensors.beside_jax"), 2)
+
+
+def test_paddles_arrays_on_mpi(launch):
+    require("paddle")
+    assert_passed(launch("mpi", 2, "libraries.paddle"), 2)
 
 
 def test_the_code_for_nccl_on_a_simulated_gpu(launch):

@@ -118,20 +118,23 @@ def test_nothing_is_copied(library):
     assert alive() is None
 
 
-def test_out(torch, paddle, jax):
+def test_out(torch, jax):
     x, out = torch.tensor([1.0, 2.0]), torch.zeros(4)
     view, before = out[::2], out._version
     assert ops.gather(x, [1, 0], out=view) is view
     assert out.tolist() == [2, 0, 1, 0] and out._version > before
     array = np.zeros(2, "float32")
     assert ops.gather(x, [1, 1], out=array) is array and array.tolist() == [2, 2]
-    out = paddle.zeros([2])
-    assert ops.gather(array, [0, 1], out=out) is out
-    assert out.tolist() == [2, 2] and out.inplace_version > 0
     with pytest.raises(ValueError, match="out is read-only"):
         ops.gather(array, [0, 1], out=jax.numpy.zeros(2))
     with pytest.raises(ValueError, match="overlaps itself"):
         ops.gather(x, [0, 1], out=torch.zeros(1).expand(2))
+
+
+def test_out_of_paddles(paddle):
+    out = paddle.zeros([2])
+    assert ops.gather(np.float32([1, 2]), [1, 0], out=out) is out
+    assert out.tolist() == [2, 1] and out.inplace_version > 0
 
 
 def test_a_write_to_a_saved_tensor_is_noticed(torch):
@@ -175,15 +178,18 @@ def test_a_view_is_pytorchs_own(torch):
     assert ops.flatten(negated).tolist() == ops.flatten2(negated, 0)[0].tolist() == [-1, -1]
 
 
-def test_a_dtype_is_never_narrowed(torch, jax, paddle):
+def test_a_dtype_is_never_narrowed(torch, jax):
     with pytest.raises(ops.DTypeError, match=r"gather: .* float64, .* jax_enable_x64"):
         ops.gather(np.ones(2), jax.numpy.array([0]))
-    with pytest.raises(ops.DTypeError, match=r"gather: .* uint16, which Paddle"):
-        ops.gather(np.ones(2, "uint16"), paddle.to_tensor([0]))
     with pytest.raises(ops.DTypeError, match=r"gather: x: .*float8_e5m2"):
         ops.gather(torch.ones(2).to(torch.float8_e5m2), [0])
-    assert ops.eye(1, dtype=paddle.float16, like=paddle.ones([1])).dtype == paddle.float16
     assert ops.eye(1, dtype=torch.bfloat16, like=torch.ones(1)).dtype == torch.bfloat16
+
+
+def test_paddles_dtypes(paddle):
+    with pytest.raises(ops.DTypeError, match=r"gather: .* uint16, which Paddle"):
+        ops.gather(np.ones(2, "uint16"), paddle.to_tensor([0]))
+    assert ops.eye(1, dtype=paddle.float16, like=paddle.ones([1])).dtype == paddle.float16
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -63,6 +63,13 @@ def test_a_new_project_works_at_once(project):
     assert "1 passed" in python("-m", "pytest", cwd=project.root).stdout
 
 
+def test_setup_py_builds_when_run_as_a_script(project):
+    Project(project.root, Selection(dtypes=("float32",))).generate()
+    python("setup.py", "build_ext", "--inplace", "--parallel=2", cwd=project.root)
+    call = "import my_ops, numpy as np; print(my_ops.leaky_relu(np.float32([2])))"
+    assert script(call, cwd=project.generated) == "[2.]"
+
+
 def test_a_build_in_place_follows_the_version(project):
     Project(project.root, Selection(dtypes=("float32",))).generate()
     settings = project.root / "pyproject.toml"

@@ -183,7 +183,7 @@ def test_an_int_attribute_may_vary_in_compiled_code(lingo):
 
 def test_torchscript_traces_a_call_that_converts_an_argument(lingo):
     torch = frameworks.require("torch")
-    traced = torch.jit.trace(lambda x: lingo.clamp(lingo.name(x), 0, 3), torch.ones(2))
+    traced = torch.jit._trace.trace(lambda x: lingo.clamp(lingo.name(x), 0, 3), torch.ones(2))
     assert traced(torch.tensor([-5.0, 1, 5])).tolist() == [0, 2, 3]
 
 

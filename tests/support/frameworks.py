@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import sys
 from importlib import import_module
 
 import numpy as np
@@ -14,6 +15,8 @@ from support.suite import DIFFERENTIABLE
 
 
 def require(name):
+    if name == "paddle" and sys.version_info >= (3, 14):
+        pytest.skip("Paddle has no build for this Python: `make test-paddle` runs its tests")
     needed = os.environ.get("OPFORGE_TESTS_NEED_DEVICES")
     return import_module(name) if needed else pytest.importorskip(name)
 

@@ -2,16 +2,13 @@
 
 import re
 from collections.abc import Container, Hashable, Iterable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from opforge_codegen.dtypes import GROUPS, TABLE
 from opforge_codegen.emit.python import typed_signature
 from opforge_codegen.emit.templates import File, fill, from_template
 from opforge_codegen.emit.text import code, names
 from opforge_codegen.model import Backend, Op, Suite
-
-K = TypeVar("K", bound=Hashable)
-V = TypeVar("V")
 
 #: The characters that a code block shows without scrolling.
 _WIDTH = 80
@@ -63,7 +60,7 @@ def _page(op: Op, known: Container[str]) -> File:
     )
 
 
-def _grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
+def _grouped[K: Hashable, V](pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
     groups: dict[K, list[V]] = {}
     for key, value in pairs:
         groups.setdefault(key, []).append(value)

@@ -1,6 +1,6 @@
 """The keys of a spec and the shape of each value."""
 
-from typing import Annotated, Literal, TypeVar, get_args
+from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
@@ -97,8 +97,6 @@ class SpecEntry(Entry):
     """The ops, by name."""
 
 
-E = TypeVar("E", bound=Entry)
-
 _EXPECTED = {
     "dict_type": "a mapping",
     "model_type": "a mapping",
@@ -108,7 +106,7 @@ _EXPECTED = {
 }
 
 
-def validate(document: Document, schema: type[E], node: Node, owner: Node) -> E | None:
+def validate[E: Entry](document: Document, schema: type[E], node: Node, owner: Node) -> E | None:
     """Reads `node` by `schema`. A bad key that is optional is reported and left out."""
     data = node.plain()
     try:

@@ -1,7 +1,7 @@
 """The random choices that a sample call is made of."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import ml_dtypes  # noqa: F401  It teaches NumPy the name "bfloat16".
 import numpy as np
@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
-T = TypeVar("T")
 
 
 class Picker:
@@ -23,7 +22,7 @@ class Picker:
         self.degenerate = degenerate
         self.rng = np.random.default_rng(integer(0, 2**16))
 
-    def one_of(self, *options: T) -> T:
+    def one_of[T](self, *options: T) -> T:
         return options[self.integer(0, len(options) - 1)]
 
     def side(self) -> int:

@@ -8,6 +8,7 @@ import torch
 
 import opforge as ops
 from opforge.distributed import ShardedEmbedding
+from ranks import libraries
 from ranks.gathers import LARGE, pieces
 from ranks.tables import Problem
 from support import frameworks
@@ -119,17 +120,13 @@ def compiled(world):
         assert torch.equal(by_hand(torch.ones(2, 500)), torch.full((1, 500), 4.0))
 
 
-def jax_and_paddle(world):
-    jax, paddle = frameworks.Jax(), frameworks.Paddle()
-    xs, problem = pieces(world, LARGE, "bfloat16"), Problem(world, 31)
-    for library in (jax, paddle):
-        assert_same_bits(library.get(ops.all_gather(library.put(xs[world.rank]))), np.stack(xs))
-        got = ShardedEmbedding(library.put(problem.shard))(problem.ids)
-        assert_same_bits(library.get(got), problem.result())
+def beside_jax(world):
+    jax = frameworks.Jax()
+    libraries.round_trips(world, jax)
     with jax.module.enable_x64():
         wide = jax.put(np.ones(2))
     with world.refused(ops.DTypeError, "jax_enable_x64"):
         ops.all_gather(wide if world.is_last else np.ones(2))
     with world.refused(ValueError, "only NumPy's may be mixed in"):
-        x = paddle.put(np.ones(1, "float32")) if world.is_last else torch.ones(1)
+        x = jax.put(np.ones(1, "float32")) if world.is_last else torch.ones(1)
         ops.all_gather(x, out=torch.zeros(world.size, 1))

@@ -3,7 +3,7 @@
 import copy
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any, NoReturn, Self, SupportsIndex
 
@@ -169,7 +169,7 @@ class ShardedEmbedding:
             rows, values, _ = ops.embedding_sparse_grad(values, rows, height)
         if values.dtype != self._dtype:
             values = _driver.narrow(self._empty(meeting.op, rows.shape, self._dtype), values)
-        wrap: Callable[[Any], Any] = library.wrap if library else np.asarray
+        wrap: Any = library.wrap if library else np.asarray
         if self.sparse:
             return ops.SparseRows(wrap(rows), wrap(values), height)
         return wrap(ops.embedding_grad(values, rows, height))

@@ -1,6 +1,7 @@
 """The settings, their environment variables, and what importing loads."""
 
 import os
+import sys
 
 import pytest
 
@@ -108,3 +109,9 @@ def test_unknown_names():
     assert not ops.supports("gather", "datetime64")
     with pytest.raises(ValueError, match="no op 'gahter'"):
         ops.supports("gahter", "float32")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="it has no lazy imports")
+def test_all_imports_may_be_lazy():
+    call = "import opforge as ops; print(ops.eye(1, dtype='bfloat16').dtype)"
+    assert script(call, PYTHON_LAZY_IMPORTS="all") == "bfloat16"

@@ -8,6 +8,18 @@ from opforge_runtime.core.memory cimport borrow, give_back
 
 import numpy as np
 
+cdef extern from *:
+    int ones "__builtin_popcountll"(uint64_t)
+
+cdef enum:
+    # With up to so many of the table's rows for each id, a bit for each row beats a hash table.
+    DENSE = 64
+
+# 64 neighbouring rows: which of them are wanted, and how many earlier rows are.
+cdef struct Marks:
+    uint64_t bits
+    int64_t before
+
 # 2**64 over the golden ratio.
 cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15
 
@@ -32,9 +44,38 @@ def locate(ids, starts, Py_ssize_t rank, padding):
         place[i] = -1 if row == hole else row - start
         foreign[count] = i
         count += (<uint64_t>(row - start) >= <uint64_t>held) & (row != hole)
+    if first[size] // DENSE < count:
+        return wanted[: number_in_order(foreign, count, given, place, held, first[size])], places
     if size > 2:
         order_by_owner(foreign, count, given, first, size)
     return wanted[: number(foreign, count, given, place, held)], places
+
+
+cdef Py_ssize_t number_in_order(
+    int64_t* rows, Py_ssize_t count, const int64_t* ids, int64_t* places, int64_t first,
+    int64_t height,
+) except -1:
+    """Like `number`, but in ascending order, and so by owner."""
+    cdef Py_ssize_t k, words = (height >> 6) + 1, distinct = 0
+    cdef Marks* marks = <Marks*>borrow(words + count // 2 + 1, sizeof(Marks))
+    cdef int64_t* ordered = <int64_t*>(marks + words)
+    cdef Marks word
+    cdef int64_t row, index
+    memset(marks, 0, words * sizeof(Marks))
+    for k in range(count):
+        row = ids[rows[k]]
+        marks[row >> 6].bits |= <uint64_t>1 << (row & 63)
+    for k in range(words):
+        marks[k].before = distinct
+        distinct += ones(marks[k].bits)
+    for k in range(count):
+        row = ids[rows[k]]
+        word = marks[row >> 6]
+        index = word.before + ones(word.bits & (<uint64_t>1 << (row & 63)) - 1)
+        ordered[index], places[rows[k]] = row, first + index
+    memcpy(rows, ordered, distinct * sizeof(int64_t))
+    give_back(marks)
+    return distinct
 
 
 cdef int order_by_owner(

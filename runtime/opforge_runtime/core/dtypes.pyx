@@ -3,6 +3,8 @@
 from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_AsUnsignedLongLongMask
 from libc.string cimport memcpy
 
+from importlib import import_module
+
 import numpy as np
 
 cdef extern from *:
@@ -15,7 +17,10 @@ cdef class DTypes:
     def __init__(self, infos, casts, loops):
         cdef DType* row
         self.codes = {info.name: code for code, info in enumerate(infos)}
-        self.descriptors = [np.dtype(info.name) if info.module else None for info in infos]
+        self.descriptors = [
+            info.module and np.dtype(getattr(import_module(info.module), info.name))
+            for info in infos
+        ]
         self.bool, self.int64 = self.named("bool"), self.named("int64")
         self.float64, self.complex128 = self.named("float64"), self.named("complex128")
         for (source, to), loop in casts.items():

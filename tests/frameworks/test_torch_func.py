@@ -153,3 +153,13 @@ def test_vmap_over_results_whose_size_depends_on_the_data(torch):
     assert merged(torch.ones(0, 2, 3), torch.ones(0, 2).long()).shape == (0, 0, 3)
     with pytest.raises(ValueError, match=r"embedding_sparse_grad.* give \(1,\) and \(2,\)"):
         merged(torch.ones(2, 2, 3), torch.tensor([[0, 0], [1, 2]]))
+
+
+def test_vmap_can_be_exported(torch):
+    class Model(torch.nn.Module):
+        def forward(self, ids, table):
+            return torch.vmap(ops.embedding, (1, None))(ids, table)
+
+    table, ids = torch.randn(5, 3), torch.tensor([[0, 4, 1], [2, 2, 3]])
+    exported = torch.export.export(Model(), (torch.zeros_like(ids), table)).module()
+    assert exported(ids, table).equal(table[ids.T])

@@ -10,7 +10,7 @@ from torch._functorch.utils import enable_single_level_autograd_function
 
 from opforge_runtime.errors import DTypeError
 from opforge_runtime.foreign.call import call_directly
-from opforge_runtime.pytorch import batching, shapes
+from opforge_runtime.pytorch import shapes
 from opforge_runtime.pytorch.arguments import (
     LONG_INTS,
     NUMBERS,
@@ -21,6 +21,7 @@ from opforge_runtime.pytorch.arguments import (
     tensors_in,
     wrap,
 )
+from opforge_runtime.pytorch.batching import Batching
 from opforge_runtime.pytorch.gradients import Backward
 from opforge_runtime.pytorch.levels import expects_gradient
 from opforge_runtime.registry import Gradient, Source
@@ -84,9 +85,8 @@ class Op:
             return
         library.impl(op, self._kernel, "CompositeExplicitAutograd")
         torch.library.register_fake(op, self._fake, lib=library)
-        torch.library.register_vmap(
-            op, partial(batching.rule, self.driver.info, op, self._fake), lib=library
-        )
+        batched = Batching(self.driver.info, op, self._infer, self._fake)
+        library.impl(op, batched, "FuncTorchBatched")
         if self.differentiable:
             library.impl(op, partial(self._autograd, op), "Autograd", with_keyset=True)
         else:
@@ -186,15 +186,18 @@ class Op:
     def _packed(self, results: list[torch.Tensor]) -> Any:
         return results if self.returns_list else tuple(results) if results[1:] else results[0]
 
-    def _fake(self, *given: Any, device: str | None = None) -> Any:
+    def _infer(self, given: Sequence[Any]) -> list[tuple[list[Any], torch.dtype]]:
+        return shapes.infer(self.driver, self._own(given))
+
+    def _fake(self, *given: Any) -> Any:
         results = [
-            torch.empty(shape, dtype=dtype, device=device or _device_of(given))
-            for shape, dtype in shapes.infer(self.driver, self._own(given))
+            torch.empty(shape, dtype=dtype, device=_device_of(given))
+            for shape, dtype in self._infer(given)
         ]
         return self._packed(results)
 
     def _view(self, *given: Any) -> Any:
-        ((shape, _),) = shapes.infer(self.driver, self._own(given))
+        ((shape, _),) = self._infer(given)
         return tensors_in(given)[0].reshape(shape)
 
     def stand_in_when_compiling(self) -> None:

@@ -71,8 +71,11 @@ def _described(value: Any, known: bool = False) -> Any:
         except TypeError:
             raise DTypeError(f"no op takes the dtype {value.dtype}") from None
         # `torch.jit.trace` gives sizes as tensors.
-        sizes = [int(size) if torch.is_tensor(size) else size for size in value.shape]
-        return Spec(_described(sizes, known), dtype)
+        sizes = [
+            n if type(n) is int else int(n) if torch.is_tensor(n) else _described(n, known)
+            for n in value.shape
+        ]
+        return Spec(sizes, dtype)
     if isinstance(value, list | tuple):
         return [_described(item, known) for item in value]
     if isinstance(value, torch.SymInt):

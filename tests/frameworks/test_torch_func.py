@@ -163,3 +163,9 @@ def test_vmap_can_be_exported(torch):
     table, ids = torch.randn(5, 3), torch.tensor([[0, 4, 1], [2, 2, 3]])
     exported = torch.export.export(Model(), (torch.zeros_like(ids), table)).module()
     assert exported(ids, table).equal(table[ids.T])
+
+
+def test_a_second_derivative_of_a_broadcast_input_says_what_it_is(torch):
+    hessian = torch.func.hessian(lambda x: ops.complex(x, torch.ones(3, 2)).abs().sum())
+    with pytest.raises(NotImplementedError, match="it is a second derivative"):
+        hessian(torch.ones(2))

@@ -47,6 +47,7 @@ def _elementwise(
     the library, which can then differentiate with respect to the tangent.
     """
     for slot, _ in tangents:
+        rules.require(slot)
         values[slot] = library.broadcast_to(values[slot], ones.shape)
     kept = rules.keep(values)
     halves = any(str(x.dtype).removeprefix("torch.") == "float16" for x in tangents.values())

@@ -20,6 +20,8 @@ typedef unsigned long long uint64_t;
 #define HIGH_PRODUCT __umulhi
 #define ADVANCED advanced
 #define WARP 32
+/* Leaves registers for so many groups on a processor. */
+#define RESIDENT(groups) __launch_bounds__(GROUP_SIZE, groups)
 #define FROM_EARLIER(value, lanes) __shfl_up_sync(~0u, value, lanes)
 /* A declared array may have 48 KB at most. This one gets the source's ROOM_BYTES at the launch. */
 #define ROOM(type, name) extern __shared__ type name[]

@@ -110,6 +110,9 @@ def run_map(
             inputs=len(inputs),
             vector=vector,
             ragged=ragged,
+            in_words=tuple(
+                k for k, x in enumerate(arrays) if x and x.dtype.itemsize == 1 and vector >= 4
+            ),
             reduces=failed is not None,
             tile=tile,
         )

@@ -7,8 +7,10 @@ from opforge_runtime.device.launch import launch, temporary
 
 #: The keys that a thread takes, and the bits that a pass sorts by.
 KEYS, DIGIT_BITS = 8, 8
+#: The groups that sort tiles on one processor. Left alone, a compiler has registers for two.
+RESIDENT = 3
 #: Up to so many keys are merged, which takes more work than a radix sort, but fewer launches.
-MERGED = 1 << 16
+MERGED = 1 << 15
 #: Merging starts with runs of 2**FIRST_BITS keys, and joins up to 2**MERGE_BITS runs at a time.
 FIRST_BITS, MERGE_BITS = 9, 5
 #: The keys that a group finds places for, and the runs that a thread searches at once.
@@ -69,6 +71,7 @@ def _by_digits(keys: DeviceArray, bits: int) -> tuple[DeviceArray, DeviceArray]:
             {**words, "sorted_bits": shift},
             tiles,
             each=KEYS,
+            resident=RESIDENT,
         )
         _scan(device, counts, totals)
         last = {"result": result if shift + DIGIT_BITS >= bits else None}

@@ -5,7 +5,7 @@ one segment is summed ahead, so a long segment is shared among threads and does 
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,12 @@ BLOCK_BITS, TERMS = 5, 4
 PIECES, WIDE = 4, 128
 #: With fewer lanes in a vector, finding its segment is most of a thread's work.
 NARROW = 4
+#: Where segments have up to SPACING entries on average, those without a whole block of so many go
+#: to a kernel of their own. Its threads each take SHORT of them, and add SHORT_TERMS at a time.
+SPACING, SHORT, SHORT_TERMS = 4, 4, 2
+#: The rows whose ends a thread looks for.
+SEARCHES = 4
+RESIDENT = 0
 
 
 class Lanes(NamedTuple):
@@ -77,8 +83,11 @@ def _list(
 
 def ends_of_rows(keys: DeviceArray, count: int, hole: int) -> DeviceArray:
     """Where the run of each row ends in the sorted `keys`."""
-    words = {"entries": keys.shape[0], "hole": hole}
-    return _list(keys.device, "ends_of_rows", count, {"keys": keys}, words)
+    ends = temporary(keys.device, (count,), np.int64)
+    words = {"n": count, "entries": keys.shape[0], "hole": hole}
+    each = SEARCHES if count >= folding.MANY // SEARCHES else 1
+    launch(keys.device, "ends", {"keys": keys, "ends": ends}, words, each=each)
+    return ends
 
 
 def ends_of_bags(offsets: Index, entries: int, failed: DeviceArray) -> DeviceArray:
@@ -174,25 +183,58 @@ def sum_segments(
     buffers |= {"out": out, "source": source, "partial": partial}
     words = {"row_step": row_step, "height": height, "width": width, "entries": segments.entries}
     words |= {"hole": segments.hole, **_bag_words(segments)}
-    for level, count in [*enumerate(blocks, 1), (0, segments.number)]:
-        axes = layout.merge(around(count, out.shape, parts), strides)
-        fold = folding.fold(axes, 3, lanes.size) if vector < NARROW else None
-        lines, axes, apart = fold or (1, layout.coarsen(axes, vector), {})
+    words |= {"out_step": out.strides[axis]}
+    static: dict[str, Any] = {
+        "lanes": lanes,
+        "rounded": rounded,
+        "entry_type": "uint32_t" if segments.entries < HUGE else "int64_t",
+        "weighted": segments.weights is not None,
+        "divides_rows": segments.row_divisors is not None,
+    }
+
+    def over(count: int) -> list[Axis]:
+        return layout.merge(around(count, out.shape, parts), strides)
+
+    def add_up(count: int, level: int = 0, spacing: int = 0) -> None:
+        fold = folding.fold(over(count), 3, lanes.size) if vector < NARROW else None
+        lines, axes, apart = fold or (1, layout.coarsen(over(count), vector), {})
         launch(
             out.device,
             "sum",
             buffers,
             {**_walk_in_pieces(axes, 1 if fold else PIECES), **apart, **words}
-            | {"level": level, "levels": level - 1 if level else levels},
-            lanes=lanes,
-            rounded=rounded,
+            | {"level": level, "levels": level - 1 if level else levels, "spacing": spacing},
             lines=lines,
             vector=1 if fold else vector,
             out_alignment=rounded.size if fold else out_alignment,
             bits=BLOCK_BITS,
             terms=TERMS,
-            entry_type="uint32_t" if segments.entries < HUGE else "int64_t",
-            weighted=segments.weights is not None,
-            divides_rows=segments.row_divisors is not None,
             divides=segments.divisors is not None,
+            **static,
         )
+
+    for level, count in enumerate(blocks, 1):
+        add_up(count, level)
+    if not (
+        segments.keys
+        and 0 < segments.entries <= SPACING * segments.number
+        and width * segments.number >= folding.MANY * vector
+        and (vector >= NARROW or not folding.fold(over(segments.number), 3, lanes.size))
+    ):
+        add_up(segments.number)
+        return
+    if segments.entries >= SPACING:
+        add_up(segments.entries // SPACING, spacing=SPACING)
+    launch(
+        out.device,
+        "short_sums",
+        buffers,
+        {**walk(layout.coarsen(over(segments.number), vector)), **words, "spacing": SPACING},
+        each=SHORT,
+        lines=1,
+        vector=vector,
+        out_alignment=out_alignment,
+        terms=SHORT_TERMS,
+        resident=RESIDENT,
+        **static,
+    )

@@ -28,7 +28,7 @@ class Batching:
         self.defaults = [argument.default_value for argument in op._schema.arguments]
 
     def __call__(self, *args: Any) -> Any:
-        transform = retrieve_current_functorch_interpreter()
+        transform: Any = retrieve_current_functorch_interpreter()
         level, size = transform.level(), transform.batch_size()
         values, axes = zip(*[_unwrapped(value, level) for value in args], strict=True)
         with torch._C._ExcludeDispatchKeyGuard(_BATCHED):
@@ -64,7 +64,8 @@ class Batching:
 def _unwrapped(value: Any, level: int) -> tuple[Any, Any]:
     """A whole batch and its axis, which for a list with any batch is a list."""
     if isinstance(value, torch.Tensor):
-        return tuple(_unwrap_batched(value, level))
+        batch, axis = _unwrap_batched(value, level)
+        return batch, axis
     if not (value and isinstance(value, list)):
         return value, None
     items, axes = map(list, zip(*[_unwrapped(item, level) for item in value], strict=True))

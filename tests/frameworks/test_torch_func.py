@@ -169,3 +169,10 @@ def test_a_second_derivative_of_a_broadcast_input_says_what_it_is(torch):
     hessian = torch.func.hessian(lambda x: ops.complex(x, torch.ones(3, 2)).abs().sum())
     with pytest.raises(NotImplementedError, match="it is a second derivative"):
         hessian(torch.ones(2))
+
+
+def test_what_vmap_cannot_batch_is_named(torch):
+    with pytest.raises(TypeError, match="less_than: x is a list of tensors that vmap has batched"):
+        torch.vmap(lambda row: ops.less_than([row[0], row[1]], 0.0))(torch.ones(3, 2))
+    with pytest.raises(RuntimeError, match="diag: padding_value cannot be read as a number"):
+        torch.vmap(lambda fill: ops.diag(torch.ones(2), 0, fill))(torch.ones(3))

@@ -166,7 +166,11 @@ cdef class Intake:
             return value
         if self.driver.differentiable and library.follows(value):
             self.refuse_gradient(slot, -1)
-        return library.number(value)
+        try:
+            return library.number(value)
+        except RuntimeError as error:
+            label = f"{self.driver.name}: {self.label(slot, -1)}"
+            raise RuntimeError(f"{label} cannot be read as a number: {error}") from None
 
     cdef int refuse_gradient(self, int slot, Py_ssize_t position) except -1:
         raise TypeError(

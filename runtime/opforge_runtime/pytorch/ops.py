@@ -114,6 +114,7 @@ class Op:
                 scalars.append(value if type(value) in NUMBERS else None)
                 value = None if type(value) in NUMBERS else value
             if not (checked or is_native(form, value)):
+                self._refuse_listed_batches(values)
                 # What is converted first gets the op's own checks, and its errors.
                 shapes.check(self.driver, (*values[:-1], None) if self.has_out else values)
                 checked = True
@@ -139,6 +140,15 @@ class Op:
                 cause = "out= would drop" if out is not None else "it cannot get in this place"
                 raise TypeError(
                     f"{self.name}: {name} expects a gradient, which {cause}; pass its .detach()"
+                )
+
+    def _refuse_listed_batches(self, values: Sequence[Any]) -> None:
+        for (name, form), value in zip(self.forms, values, strict=False):
+            listed = tensors_in(value) if form == "array" and type(value) in (list, tuple) else []
+            if any(map(torch._C._functorch.is_batchedtensor, listed)):
+                raise TypeError(
+                    f"{self.name}: {name} is a list of tensors that vmap has batched; "
+                    "join them with torch.stack"
                 )
 
     def _fill(self, out: Any, result: torch.Tensor) -> Any:

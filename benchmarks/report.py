@@ -46,7 +46,7 @@ def write(seed: int, root: Path) -> None:
         "results": results,
         "behind": [score for score in results if score.behind],
         "behind_again": [score for score in again if score.behind],
-        "gpu": gpu[0] if gpu else "\nNo GPU has been timed yet.\n",
+        "gpu": gpu[0] if gpu else "\nIt has not been run in full yet.\n",
         "means": scores.means(results),
         "columns": columns,
         "group_table": scores.group_table(results, columns),

@@ -28,7 +28,6 @@ NARROW = 4
 SPACING, SHORT, SHORT_TERMS = 4, 4, 2
 #: The rows whose ends a thread looks for.
 SEARCHES = 4
-RESIDENT = 0
 
 
 class Lanes(NamedTuple):
@@ -235,6 +234,5 @@ def sum_segments(
         vector=vector,
         out_alignment=out_alignment,
         terms=SHORT_TERMS,
-        resident=RESIDENT,
         **static,
     )

@@ -18,14 +18,19 @@ _BATCHED = torch._C.DispatchKeySet(torch._C.DispatchKey.FuncTorchBatched)
 class Batching:
     """An op's kernel for batched tensors.
 
-    `torch.library.register_vmap` would walk every argument as a tree, which doubles a small call.
+    `torch.library.register_vmap` would walk every argument as a tree, which slows a small call.
     """
 
     def __init__(
-        self, info: OpInfo, op: Any, infer: Callable[[Any], Any], fake: Callable[..., Any]
+        self,
+        info: OpInfo,
+        op: Any,
+        infer: Callable[[Any], Any],
+        fake: Callable[..., Any],
+        defaults: list[Any],
     ) -> None:
         self.info, self.op, self.infer, self.fake = info, op, infer, fake
-        self.defaults = [argument.default_value for argument in op._schema.arguments]
+        self.defaults = defaults
 
     def __call__(self, *args: Any) -> Any:
         transform: Any = retrieve_current_functorch_interpreter()

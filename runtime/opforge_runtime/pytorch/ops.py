@@ -85,7 +85,7 @@ class Op:
             return
         library.impl(op, self._kernel, "CompositeExplicitAutograd")
         torch.library.register_fake(op, self._fake, lib=library)
-        batched = Batching(self.driver.info, op, self._infer, self._fake)
+        batched = Batching(self.driver.info, op, self._infer, self._fake, self.defaults)
         library.impl(op, batched, "FuncTorchBatched")
         if self.differentiable:
             library.impl(op, partial(self._autograd, op), "Autograd", with_keyset=True)

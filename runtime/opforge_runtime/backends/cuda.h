@@ -23,6 +23,9 @@ typedef unsigned long long uint64_t;
 /* Leaves registers for so many groups on a processor. */
 #define RESIDENT(groups) __launch_bounds__(GROUP_SIZE, groups)
 #define FROM_EARLIER(value, lanes) __shfl_up_sync(~0u, value, lanes)
+#define AGREEING agreeing
+#define COUNT_BITS __popc
+#define TEAM_BARRIER() __syncwarp()
 /* A declared array may have 48 KB at most. This one gets the source's ROOM_BYTES at the launch. */
 #define ROOM(type, name) extern __shared__ type name[]
 
@@ -31,6 +34,15 @@ DEVICE char* advanced(char* pointer, int64_t bytes) {
     uint64_t address = __cvta_generic_to_global(pointer);
     asm("add.s64 %0, %0, %1;" : "+l"(address) : "l"(bytes));
     return (char*)__cvta_global_to_generic(address);
+}
+
+/* A bit for each thread of the warp that finds the condition as this one does. */
+DEVICE uint32_t agreeing(uint32_t condition) {
+    uint32_t votes;
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, -1; @!p not.b32 %0, %0; }"
+        : "=r"(votes) : "r"(condition));
+    return votes;
 }
 
 #define bits_of_float __float_as_uint

@@ -29,7 +29,7 @@ def assert_sorts(array, keys, highest):
 def test_it_is_stable_for_keys_of_any_length(rng, monkeypatch, name, group_size, merged):
     monkeypatch.setattr(sorting, "MERGED", merged)
     host, kernels = devices.require(name), {}
-    for n in (2, 31, 255, 256, 257, 512, 513, 2048, 2049, 16_385, 70_001):
+    for n in (2, 31, 255, 256, 257, 512, 513, 2048, 2049, 16_385, 70_001, 140_001):
         for highest in (1, 255, 256, 10**6, 2**47, 2**63 - 1):
             keys = rng.choice([0, highest, *rng.integers(highest, size=n // 3)], n)
             array = backends.adopt(host.put(keys))

@@ -9,6 +9,8 @@ from opforge_runtime.device.launch import launch, temporary
 KEYS, DIGIT_BITS = 8, 8
 #: The groups that sort tiles on one processor. Left alone, a compiler has registers for two.
 RESIDENT = 3
+#: Up to so many tiles each add up all the counts, which is quicker than a launch to scan them.
+FEW_TILES = 64
 #: Up to so many keys are merged, which takes more work than a radix sort, but fewer launches.
 MERGED = 1 << 15
 #: Merging starts with runs of 2**FIRST_BITS keys, and joins up to 2**MERGE_BITS runs at a time.
@@ -22,9 +24,9 @@ def _tiles(keys: DeviceArray) -> int:
 
 
 def _scan(device: Device, counts: DeviceArray, totals: DeviceArray) -> None:
-    """Turns each row of `counts` into the sums of those before, and gives the rows' `totals`."""
-    rows, tiles = counts.shape
-    launch(device, "scan", {"counts": counts, "totals": totals}, {"n": tiles}, rows)
+    """Turns each column of `counts` into the sums of those before, and gives their `totals`."""
+    tiles, columns = counts.shape
+    launch(device, "scan", {"counts": counts, "totals": totals}, {"n": tiles}, columns)
 
 
 def sort(keys: DeviceArray, highest: int) -> tuple[DeviceArray, DeviceArray | None]:
@@ -59,8 +61,8 @@ def _by_digits(keys: DeviceArray, bits: int) -> tuple[DeviceArray, DeviceArray]:
     # The bits of a key that fit in a word. Longer keys are packed again when those are sorted.
     room = (64 - position_bits) // DIGIT_BITS * DIGIT_BITS
     tiled, moved, result = (temporary(device, (n,), np.int64) for _ in range(3))
-    counts = temporary(device, (1 << DIGIT_BITS, tiles), np.int64)
-    totals = temporary(device, counts.shape[:1], np.int64)
+    counts = temporary(device, (tiles, 1 << DIGIT_BITS), np.int64)
+    totals = temporary(device, counts.shape[1:], np.int64) if tiles > FEW_TILES else None
     for shift in range(0, bits, DIGIT_BITS):
         words = {"n": n, "position_bits": position_bits, "shift": position_bits + shift % room}
         buffers = {"tiled": tiled, "counts": counts}
@@ -73,7 +75,8 @@ def _by_digits(keys: DeviceArray, bits: int) -> tuple[DeviceArray, DeviceArray]:
             each=KEYS,
             resident=RESIDENT,
         )
-        _scan(device, counts, totals)
+        if totals:
+            _scan(device, counts, totals)
         last = {"result": result if shift + DIGIT_BITS >= bits else None}
         buffers |= {"totals": totals, "moved": moved}
         sources = {"keys": keys if bits > room else None}
@@ -83,7 +86,7 @@ def _by_digits(keys: DeviceArray, bits: int) -> tuple[DeviceArray, DeviceArray]:
 
 def count_runs(keys: DeviceArray, height: int, total: DeviceArray) -> DeviceArray:
     """Counts the distinct ones of the sorted keys below `height`. The result is for `list_runs`."""
-    counts = temporary(keys.device, (1, _tiles(keys)), np.int64)
+    counts = temporary(keys.device, (_tiles(keys), 1), np.int64)
     _runs(keys, height, counts, None, None, None)
     _scan(keys.device, counts, total)
     return counts

@@ -65,7 +65,7 @@ def _by_digits(keys: DeviceArray, bits: int) -> tuple[DeviceArray, DeviceArray]:
     totals = temporary(device, counts.shape[1:], np.int64) if tiles > FEW_TILES else None
     for shift in range(0, bits, DIGIT_BITS):
         words = {"n": n, "position_bits": position_bits, "shift": position_bits + shift % room}
-        buffers = {"tiled": tiled, "counts": counts}
+        buffers: dict[str, DeviceArray | None] = {"tiled": tiled, "counts": counts}
         launch(
             device,
             "sort_tiles",

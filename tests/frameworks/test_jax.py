@@ -51,6 +51,33 @@ def test_derivatives_of_both_modes_and_orders(jax, x64, name):
                 check_grads(jax.jit(function), [arrays], 1, modes)
 
 
+@each_op([name for name in DIFFERENTIABLE if name != "complex"])
+def test_a_linear_ops_transpose_is_its_gradient(jax, x64, name):
+    for dtype in {"float64", "complex128"} & {*dtypes_of(name)}:
+        for call, keys in frameworks.smooth(name, dtype, 2):
+            function, arrays = function_of(call, keys)
+            result, pull = jax.vjp(function, arrays)
+            with noting(call):
+                got = jax.linear_transpose(function, arrays)(result)
+                jax.tree.map(np.testing.assert_array_equal, got, pull(result))
+
+
+def test_a_tangent_rule_may_call_a_linear_op(jax):
+    doubled = jax.custom_jvp(lambda x: ops.gather(x, [1, 1]))
+    doubled.defjvps(lambda tangent, *_: 2 * ops.gather(tangent, [1, 1]))
+    assert jax.grad(lambda x: doubled(x).sum())(np.ones(3, "f4")).tolist() == [0, 4, 0]
+    with pytest.raises(NotImplementedError, match="complex is not known to be linear"):
+        jax.linear_transpose(lambda x: ops.complex(x, x), np.float32(1))(np.complex64(1))
+
+
+def test_keys_and_symbolic_sizes_are_refused_by_name(jax):
+    first = partial(ops.gather, index=[0])
+    with pytest.raises(ops.DTypeError, match="gather: x has dtype key"):
+        jax.eval_shape(first, jax.random.split(jax.random.key(0)))
+    with pytest.raises(TypeError, match=r"gather: x has the symbolic shape \(b,\)"):
+        jax.eval_shape(first, jax.ShapeDtypeStruct(jax.export.symbolic_shape("b"), "f4"))
+
+
 @each_op([name for name in TRACEABLE if name != "equal_all"])
 def test_vmap_over_any_arguments(jax, x64, name):
     for call, batches, want in frameworks.batches(name, 2):

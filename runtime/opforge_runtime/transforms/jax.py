@@ -114,6 +114,11 @@ class Op:
             raise TypeError(f"{self.name}: {name} holds a value that JAX is tracing; {cure}")
 
     def _stand_in(self, slot: int, x: Any) -> Any:
+        label = f"{self.name}: {self.info.parameters[slot].name}"
+        if jax.dtypes.issubdtype(x.dtype, jax.dtypes.extended):
+            raise DTypeError(f"{label} has dtype {x.dtype}, which no op takes")
+        if any(map(jax.export.is_symbolic_dim, x.shape)):
+            raise TypeError(f"{label} has the symbolic shape {x.shape}, but needs fixed sizes")
         if slot not in self.numbers:
             return Spec(x.shape, x.dtype)
         # The rule then judges its shape and dtype as those of any array in this place.
@@ -306,6 +311,16 @@ def _transpose(grads: Sequence[Any], *arguments: Any, call: Call, moving: Sequen
     return [None] * len(operands) + [found.get(k) for k in moving]
 
 
+def _transpose_call(grads: Sequence[Any], *operands: Any, call: Call) -> Any:
+    """The ops that move or add up data are linear, so their gradients are their transposes."""
+    if call.op.info.family in ("map", "own"):
+        raise NotImplementedError(f"{call.op.name} is not known to be linear; use jax.vjp")
+    moving = [k for k, x in enumerate(operands) if ad.is_undefined_primal(x)]
+    zeros = {k: ad.zeros_like_aval(operands[k].aval) for k in moving}
+    pulled = _pull(call, _replaced(operands, zeros), moving, [*map(ad.instantiate_zeros, grads)])
+    return _replaced([None] * len(operands), dict(zip(moving, pulled, strict=True)))
+
+
 def _push(*arguments: Any, call: Call, moving: Sequence[int]) -> list[Any]:
     operands, tangents = arguments[: len(call.places)], arguments[len(call.places) :]
     given = {call.places[k]: jnp.asarray(x) for k, x in zip(moving, tangents, strict=True)}
@@ -332,6 +347,7 @@ mlir.register_lowering(_CALL, _lower_elsewhere)
 mlir.register_lowering(_CALL, mlir.lower_fun(_compiled), platform="cpu")
 batching.primitive_batchers[_CALL] = _batch
 ad.primitive_jvps[_CALL] = _differentiate
+ad.primitive_transposes[_CALL] = _transpose_call
 
 #: The results' tangents, from all operands and then the tangents of those that are `moving`.
 _TANGENT = Primitive("opforge_tangent")

@@ -62,10 +62,13 @@ class BagSums(torch.autograd.Function):
         if ctx.needs_input_grad[1]:
             to_weight = BagSums._to_weight(ctx, grad, ids, offsets, factors)
         if ctx.needs_input_grad[3]:
-            rows: Any = ops.embedding(ids, weight, ctx.padding_idx)
+            rows: Any = ops.embedding(ids, weight)
             spread: Any = ops.embedding(_bag_of_each(ids, offsets), grad)
             wide = torch.promote_types(grad.dtype, torch.float32)
-            to_factors = torch.linalg.vecdot(rows.to(wide), spread.to(wide)).to(grad.dtype)
+            # Autocast would take `vecdot` back to 16 bits.
+            to_factors = (rows.conj().to(wide) * spread).sum(-1).to(grad.dtype)
+            if ctx.padding_idx is not None:
+                to_factors = to_factors.masked_fill(ids.long() == ctx.padding_idx % ctx.height, 0)
         return None, to_weight, None, to_factors, None, None, None
 
     @staticmethod

@@ -1,12 +1,12 @@
 """The layers. They inherit all but `forward` from PyTorch's own."""
 
 import functools
-from types import NoneType
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 from torch.nn import functional
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 import opforge as ops
 
@@ -26,13 +26,13 @@ def _refuse_unsupported(layer: Any, mode: str = "sum") -> None:
     raise NotImplementedError(f"opforge.nn.{name} does not support {option}={value!r}")
 
 
-def _leaves_to_pytorch(layer: Any, input: Any) -> bool:
+def _leaves_to_pytorch(layer: Any, input: Any, weight: Any) -> bool:
     """An exported or traced graph would lose our backward pass, and transforms need rules.
 
-    A subclass of weight, such as a quantised one, knows only PyTorch's own functions.
+    A subclass of weight, such as a quantised one, knows only PyTorch's own functions, and the ops
+    take no floats of one byte.
     """
-    # Reading `layer.weight` would run a parametrisation.
-    if type(layer._parameters.get("weight")) not in (torch.nn.Parameter, torch.Tensor, NoneType):
+    if type(weight) not in (torch.nn.Parameter, torch.Tensor) or weight.dtype.itemsize == 1:
         return True
     if not isinstance(input, torch.Tensor) or input.is_nested:
         return True
@@ -40,11 +40,11 @@ def _leaves_to_pytorch(layer: Any, input: Any) -> bool:
         return True
     if torch.compiler.is_compiling():
         return bool(layer.sparse or torch.compiler.is_exporting())
-    return bool(
-        type(input) is not torch.Tensor
-        or input.is_meta
-        or torch._C._is_tracing()
-        or torch._C._len_torch_dispatch_stack()
+    if type(input) is not torch.Tensor or input.is_meta or torch._C._is_tracing():
+        return True
+    # A mode that only watches may not cover a checkpoint's second pass, which must save the same.
+    return bool(torch._C._len_torch_dispatch_stack()) and any(
+        mode.is_infra_mode() for mode in _get_current_dispatch_mode_stack()
     )
 
 
@@ -57,23 +57,24 @@ class Embedding(torch.nn.Embedding):
         _refuse_unsupported(self)
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        # TorchScript compiles this branch alone, and has no `super`.
-        if torch.jit.is_scripting():
-            return functional.embedding(
-                input,
-                self.weight,
-                self.padding_idx,
-                self.max_norm,
-                self.norm_type,
-                self.scale_grad_by_freq,
-                self.sparse,
-            )
-        _refuse_unsupported(self)
-        if _leaves_to_pytorch(self, input):
-            return super().forward(input)
-        if (self.sparse or self.padding_idx is not None) and torch.is_grad_enabled():
-            return Lookup.apply(input, self.weight, self.padding_idx, self.sparse)
-        return ops.embedding(input, self.weight)
+        # Each reading runs a parametrisation.
+        weight = self.weight
+        # TorchScript skips this branch, and has no `super`.
+        if not torch.jit.is_scripting():
+            _refuse_unsupported(self)
+            if not _leaves_to_pytorch(self, input, weight):
+                if (self.sparse or self.padding_idx is not None) and torch.is_grad_enabled():
+                    return Lookup.apply(input, weight, self.padding_idx, self.sparse)
+                return ops.embedding(input, weight)
+        return functional.embedding(
+            input,
+            weight,
+            self.padding_idx,
+            self.max_norm,
+            self.norm_type,
+            self.scale_grad_by_freq,
+            self.sparse,
+        )
 
 
 class EmbeddingBag(torch.nn.EmbeddingBag):
@@ -90,24 +91,23 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
         offsets: torch.Tensor | None = None,
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        if torch.jit.is_scripting():
-            return functional.embedding_bag(
-                input,
-                self.weight,
-                offsets,
-                self.max_norm,
-                self.norm_type,
-                self.scale_grad_by_freq,
-                self.mode,
-                self.sparse,
-                per_sample_weights,
-                self.include_last_offset,
-                self.padding_idx,
-            )
-        _refuse_unsupported(self, self.mode)
-        if _leaves_to_pytorch(self, input):
-            return super().forward(input, offsets, per_sample_weights)
-        drops_last = self.include_last_offset and offsets is not None
-        options = self.mode, self.padding_idx, self.sparse
-        sums = BagSums.apply(input, self.weight, offsets, per_sample_weights, *options)
-        return sums[:-1] if drops_last else sums
+        weight = self.weight
+        if not torch.jit.is_scripting():
+            _refuse_unsupported(self, self.mode)
+            if not _leaves_to_pytorch(self, input, weight):
+                options = self.mode, self.padding_idx, self.sparse
+                sums = BagSums.apply(input, weight, offsets, per_sample_weights, *options)
+                return sums[:-1] if self.include_last_offset and offsets is not None else sums
+        return functional.embedding_bag(
+            input,
+            weight,
+            offsets,
+            self.max_norm,
+            self.norm_type,
+            self.scale_grad_by_freq,
+            self.mode,
+            self.sparse,
+            per_sample_weights,
+            self.include_last_offset,
+            self.padding_idx,
+        )

@@ -173,6 +173,64 @@ def test_a_weight_of_a_subclass_has_its_say(torch, kind):
 
     layer = getattr(ops.nn, kind).from_pretrained(torch.ones(1, 1).as_subclass(Halved))
     assert layer(torch.tensor([[0]])).item() == 2
+    del layer.weight
+    layer.register_buffer("weight", torch.ones(1, 1).as_subclass(Halved))
+    assert layer(torch.tensor([[0]])).item() == 2
+
+
+def test_a_table_of_float8(torch):
+    layer = ops.nn.Embedding.from_pretrained(torch.eye(2).to(torch.float8_e4m3fn))
+    assert layer(torch.tensor(1)).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_autocast_leaves_the_factors_gradient_exact(torch, dtype):
+    layer = ops.nn.EmbeddingBag.from_pretrained(torch.tensor([[1001.0, -1000.0]]), mode="sum")
+    factors = torch.ones(1, 1, requires_grad=True)
+    with torch.autocast("cpu", getattr(torch, dtype)):
+        (layer(torch.tensor([[0]]), None, factors).sum() * 2**17).backward()
+    assert factors.grad.item() == 2**17
+
+
+def test_a_padded_ids_factor_gets_zero_from_an_infinite_gradient(torch):
+    layer = ops.nn.EmbeddingBag.from_pretrained(torch.ones(300, 1), mode="sum", padding_idx=256)
+    for ids, first in ((torch.tensor([[256, 1]]), 0), (torch.tensor([[0, 1]]).byte(), torch.inf)):
+        factors = torch.ones(1, 2, requires_grad=True)
+        layer(ids, None, factors).backward(torch.tensor([[torch.inf]]))
+        assert factors.grad.tolist() == [[first, torch.inf]]
+
+
+@pytest.mark.parametrize("kind", ["Embedding", "EmbeddingBag"])
+def test_tracing_with_ids_that_are_a_buffer(torch, kind):
+    class Positions(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = getattr(ops.nn, kind)(4, 3, padding_idx=0)
+            self.register_buffer("ids", torch.arange(4)[None])
+
+        def forward(self, x):
+            return x + self.table(self.ids)
+
+    model, x = Positions(), torch.ones(3)
+    torch.testing.assert_close(torch.fx.symbolic_trace(model)(x), model(x))
+
+
+@pytest.mark.parametrize("kind", ["Embedding", "EmbeddingBag"])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_mode_may_watch_one_pass_of_a_checkpoint(torch, kind, sparse):
+    from torch.utils.checkpoint import checkpoint
+    from torch.utils.flop_counter import FlopCounterMode
+
+    layers = twins(torch, kind, padding_idx=0, sparse=sparse)
+    for layer in layers:
+        model = torch.nn.Sequential(layer, torch.nn.Tanh())
+        with FlopCounterMode(display=False):
+            result = checkpoint(model, torch.tensor([[0, 7, 7]]), use_reentrant=False)
+        result.sum().backward()
+        result = checkpoint(model, torch.tensor([[1, 7]]), use_reentrant=False)
+        with FlopCounterMode(display=False):
+            result.sum().backward()
+    torch.testing.assert_close(*(layer.weight.grad.to_dense() for layer in layers))
 
 
 @pytest.mark.parametrize("kind", ["Embedding", "EmbeddingBag"])

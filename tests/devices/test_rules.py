@@ -1,6 +1,7 @@
 """Errors, deferred checks, overlap and limits on devices."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 
 import numpy as np
@@ -85,6 +86,24 @@ def test_deferred_checks_raise_at_the_end(host):
             ops.synchronize()
         with pytest.raises(IndexError, match=r"ids\[1\]"):
             ops.embedding_sparse_grad(rows, ids, 4)
+
+
+def test_a_deferred_error_stays_with_its_block(host):
+    table, good, bad = host.put(TABLE), host.put(np.array([1])), host.put(np.array([9]))
+
+    def look_up(ids):
+        with ops.deferred_index_checks():
+            return ops.embedding(ids, table)
+
+    with pytest.raises(IndexError, match="embedding: ids"), ops.deferred_index_checks():
+        look_up(bad)
+        with ThreadPoolExecutor(1) as other:
+            assert other.submit(look_up, good).exception() is None
+            assert other.submit(ops.synchronize).exception() is None
+    with pytest.raises(KeyError, match="embedding: ids"), ops.deferred_index_checks():
+        look_up(bad)
+        raise KeyError
+    assert host.get(look_up(good)).tolist() == [[3, 4, 5]]
 
 
 def test_a_numpy_array_is_not_moved_unasked(host):

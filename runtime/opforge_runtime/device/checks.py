@@ -3,19 +3,20 @@
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from opforge_runtime.backends.interface import Device, Flag
 
-_deferring = ContextVar("deferring", default=False)
+#: The thread that opened the present block.
+_owner: ContextVar[int | None] = ContextVar("owner", default=None)
 _lock = threading.Lock()
-#: One item for each block that is open, on any thread.
-_blocks: list[None] = []
-#: A flag for each place and error. They stay, since a captured graph may set them at any replay.
-_flags: dict[tuple[object, type[Exception], str], "Flag"] = {}
+#: The owner of each block that is open.
+_blocks: list[int] = []
+#: A flag for each owner, place and error. They stay, since a graph may set them at any replay.
+_flags: dict[tuple[int | None, object, type[Exception], str], "Flag"] = {}
 
 
 def is_deferring() -> bool:
@@ -23,26 +24,35 @@ def is_deferring() -> bool:
     if not _blocks:
         return False
     torch = sys.modules.get("torch")
-    return _deferring.get() or (torch is not None and torch._C._current_graph_task_id() != -1)
+    return bool(_owner.get()) or (torch is not None and torch._C._current_graph_task_id() != -1)
 
 
 def deferred_flag(device: "Device", error: type[Exception], op: str, name: str) -> "Flag | None":
     """The flag that stands for an error, if checks are deferred."""
     if not is_deferring():
         return None
+    message = f"{op}: {name} was not valid, in a call with deferred checks"
     with _lock:
-        key = (device.lane, error, f"{op}: {name} was not valid, in a call with deferred checks")
-        if key not in _flags:
+        if (key := (_owner.get(), device.lane, error, message)) not in _flags:
             _flags[key] = device.flag()
         return _flags[key]
 
 
+def _take_failures() -> dict[str, type[Exception]]:
+    """All but those that another thread's open block will raise."""
+    with _lock:
+        others = set(_blocks) - {_owner.get() or threading.get_ident()}
+        return {
+            message: error
+            for (owner, _, error, message), flag in _flags.items()
+            if owner not in others and flag.take()
+        }
+
+
 def synchronize() -> None:
     """Waits for devices with deferred index checks, and raises if one of those failed."""
-    with _lock:
-        failed = [(error, message) for (_, error, message), flag in _flags.items() if flag.take()]
-    if failed:
-        raise failed[0][0]("; ".join(message for _, message in failed))
+    if failures := _take_failures():
+        raise next(iter(failures.values()))("; ".join(failures))
 
 
 @contextmanager
@@ -52,12 +62,20 @@ def deferred_index_checks() -> Iterator[None]:
     A bad index then reads zeros or adds nothing, and raises when the block ends or at
     `synchronize()`. Calls on the CPU raise at once, as ever.
     """
-    token = _deferring.set(True)
-    _blocks.append(None)
+    if _owner.get() in _blocks:
+        yield
+        return
+    token = _owner.set(owner := threading.get_ident())
+    _blocks.append(owner)
     try:
         yield
-    finally:
-        _blocks.pop()
-        _deferring.reset(token)
-    if not _deferring.get():
         synchronize()
+    except Exception as error:
+        # A capture that the error has broken forbids waiting.
+        with suppress(RuntimeError):
+            for message in _take_failures():
+                error.add_note(message)
+        raise
+    finally:
+        _blocks.remove(owner)
+        _owner.reset(token)

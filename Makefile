@@ -49,8 +49,9 @@ sanitize-gpu: sanitize-memcheck sanitize-racecheck
 # PyTorch's cache of memory would hide an array's ends, but a graph's capture needs it.
 sanitize-memcheck sanitize-racecheck: sanitize-%: gpu
 	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $* --kernel-name kne=run \
+	$(if $(filter memcheck,$*),--padding 32) \
 	--target-processes all --launch-timeout 0 --report-api-errors no --error-exitcode 1 \
-	$(BIN)/python -m pytest $(PARALLEL) tests/devices -k "torch and not captured"
+	$(BIN)/python -m pytest $(PARALLEL) tests/devices -k "torch and not captured and not overhead"
 
 bench-gpu: gpu
 	$(BIN)/python -m benchmarks.gpu

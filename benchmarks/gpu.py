@@ -1,15 +1,14 @@
 """Races opforge on a GPU against PyTorch, CuPy and JAX: `python -m benchmarks.gpu`.
 
-It rewrites the performance page's section on GPUs. A peer that is not installed is left out.
+It rewrites the performance page's section on GPUs. A peer that cannot use the GPU is left out.
 """
 
 import functools
 import importlib.util
 import re
 import statistics
-import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from contextlib import ExitStack
 from importlib import import_module
@@ -20,15 +19,15 @@ import typer
 
 from . import calls, heat, ours, pytorch, report, store, tables
 from .isolation import fresh_process, run_alone
-from .timing import Call, as_call, duration
+from .timing import Call, as_call, duration, repeat_for
 from .workload import Array, Ids, Workload, parts
 
 PEERS = {"torch": "PyTorch", "cupy": "CuPy", "jax": "JAX"}
 PLACE = "cuda"
 #: Calls queued between two waits, and such samples in a median.
 QUEUED, SAMPLES = 10, 15
-#: A way gets fewer samples once it has taken this many seconds.
-PATIENCE = 0.5
+#: Seconds: for the GPU's clock to rise, and after which a way gets fewer samples.
+WARM_UP, PATIENCE = 0.03, 0.3
 
 #: For each library, its time and the bytes that must move.
 Turns = dict[str, Any]
@@ -90,14 +89,16 @@ def wait(library: str, result: Any) -> None:
 
 
 def queued_time(library: str, call: Call) -> float:
-    samples: list[float] = []
-    while len(samples) < 2 + SAMPLES and (len(samples) < 3 or QUEUED * sum(samples) < PATIENCE):
-        start = time.perf_counter()
+    def run() -> None:
         for _ in range(QUEUED):
             result = call()
         wait(library, result)
-        samples.append((time.perf_counter() - start) / QUEUED)
-    return statistics.median(samples[2:])
+
+    repeat_for(run, WARM_UP)
+    samples: list[float] = []
+    while len(samples) < 3 or (len(samples) < SAMPLES and sum(samples) < PATIENCE):
+        samples.append(repeat_for(run, 0))
+    return statistics.median(samples) / QUEUED
 
 
 def contenders(
@@ -144,6 +145,10 @@ def to_numpy(part: Any) -> np.ndarray:
     return np.asarray(part.get() if hasattr(part, "get") else part)
 
 
+def on_the_host(call: Call) -> bool:
+    return bool(call())
+
+
 def prepare(library: str, workload: Workload) -> int:
     """Keeps the ways that give the right result. Returns the bytes that must move."""
     _right.clear()
@@ -152,6 +157,8 @@ def prepare(library: str, workload: Workload) -> int:
     for make in contenders(library, workload, drawn):
         try:
             call = make()
+            if workload.op == "equal_all":
+                call = functools.partial(on_the_host, call)
             heat.check([*map(to_numpy, parts(call()))], expected, workload.sums, library in PEERS)
         except Exception as error:
             if library == "opforge":
@@ -174,6 +181,25 @@ def hardware() -> tuple[str, float]:
     return torch.cuda.get_device_name(), 2 * source.nbytes / seconds
 
 
+def version_on_the_gpu(library: str) -> str | None:
+    try:
+        module = import_module(library)
+        if library == "jax":
+            module.devices(PLACE)
+    except (ImportError, RuntimeError):
+        return None
+    return str(module.__version__)
+
+
+def entrants(peers: dict[str, str], cases: dict[str, Turns]) -> str:
+    """Which peers ran, and where one had no right result."""
+    sentences = ["The peers are " + ", ".join(f"{PEERS[x]} {v}" for x, v in peers.items()) + "."]
+    for x in peers:
+        if missed := [case for case, turns in cases.items() if not turns.get(x, [None])[0]]:
+            sentences.append(f"{PEERS[x]} has no right result for: {'; '.join(missed)}.")
+    return " ".join(sentences)
+
+
 def row(case: str, bandwidth: float, turns: Turns) -> list[str]:
     own, moved = turns["opforge"]
     times = [(turns[x][0], name) for x, name in PEERS.items() if x in turns and turns[x][0]]
@@ -182,17 +208,18 @@ def row(case: str, bandwidth: float, turns: Turns) -> list[str]:
     return [case, duration(own), peer, *theirs, f"{moved / bandwidth / own:.0%}"]
 
 
-def section(name: str, bandwidth: float, cases: dict[str, Turns]) -> str:
+def section(name: str, bandwidth: float, peers: dict[str, str], cases: dict[str, Turns]) -> str:
     table = [["Case", "opforge", "Fastest peer", "Its time", "Ratio", "Share of the floor", "Call"]]
     table += [[*row(case, bandwidth, turns), f"`{CASES[case]}`"] for case, turns in cases.items()]
     return (
         f"On one {name}, where a copy moves {bandwidth / 1e9:,.0f} GB/s. A time is the median over "
         f"up to {SAMPLES} runs of {QUEUED} queued calls and one wait, host time included. The "
-        f"floor is the bytes that must move, at that speed.\n\n{tables.markdown(table)}"
+        f"floor is the bytes that must move, at that speed. {entrants(peers, cases)}"
+        f"\n\n{tables.markdown(table)}"
     )
 
 
-def race(chosen: list[str]) -> Iterator[tuple[str, Turns]]:
+def race(peers: Iterable[str], chosen: list[str]) -> Iterator[tuple[str, Turns]]:
     """Each case's turns. A library that fails is left out of that case, and starts afresh."""
     with ExitStack() as stack:
 
@@ -200,7 +227,7 @@ def race(chosen: list[str]) -> Iterator[tuple[str, Turns]]:
             # Otherwise JAX takes most of the GPU's memory from the others.
             return stack.enter_context(fresh_process(XLA_PYTHON_CLIENT_PREALLOCATE="false"))
 
-        processes = {x: start() for x in ("opforge", *PEERS) if importlib.util.find_spec(x)}
+        processes = {x: start() for x in ("opforge", *peers)}
         for case in chosen:
             # All check their results at once, and then each is timed alone.
             checks = {
@@ -227,13 +254,14 @@ def write(text: str) -> None:
 def main(only: str = "") -> None:
     """Runs the cases whose names match `only`. The page is rewritten when all have run."""
     name, bandwidth = run_alone(hardware)
+    peers = {x: version for x in PEERS if (version := run_alone(version_on_the_gpu, x))}
     cases, chosen = {}, [case for case in CASES if re.search(only, case)]
-    for case, turns in race(chosen):
+    for case, turns in race(peers, chosen):
         if "opforge" in turns:
             cases[case] = turns
             print(*row(case, bandwidth, turns), sep=" | ", flush=True)
             store.save("gpu", {"name": name, "bandwidth": bandwidth, "cases": cases})
-    print(text := section(name, bandwidth, cases), flush=True)
+    print(text := section(name, bandwidth, peers, cases), flush=True)
     if failed := [case for case in chosen if case not in cases]:
         raise SystemExit(f"opforge failed at: {'; '.join(failed)}")
     if not only:

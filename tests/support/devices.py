@@ -13,6 +13,9 @@ from opforge_runtime import backends
 from opforge_runtime.device.call import to_host
 from support.call import Call
 
+#: The bytes after an array in the memory that `wrap` is given.
+SPARE = 64
+
 
 class Mover:
     """Has `put`, which makes a NumPy array one of a library's, and `to_numpy` for the way back."""
@@ -33,7 +36,7 @@ class Host(Mover):
     def put(self, x):
         low, high = byte_bounds(x) if x.size else (x.ctypes.data, x.ctypes.data)
         skew = low % 64
-        raw = np.zeros(skew + high - low + 64, np.uint8)
+        raw = np.zeros(skew + high - low + SPARE, np.uint8)
         offset = skew + x.ctypes.data - low
         if x.size:
             np.ndarray(x.shape, f"V{x.itemsize}", raw, offset, x.strides)[...] = x.view(
@@ -66,7 +69,9 @@ class Torch(Host):
         torch = import_module("torch")
         if min(x.strides, default=0) < 0 or offset % x.itemsize:
             return self.put(x.copy())
-        flat = torch.from_numpy(raw[: raw.size // 16 * 16]).to(self.place, copy=True)
+        # It ends with the array, so that a sanitizer sees any access past that.
+        size = max(1, -(-(raw.size - SPARE) // x.itemsize)) * x.itemsize
+        flat = torch.from_numpy(raw[:size]).to(self.place, copy=True)
         strides = [stride // x.itemsize for stride in x.strides]
         return flat.view(getattr(torch, x.dtype.name)).as_strided(
             x.shape, strides, offset // x.itemsize

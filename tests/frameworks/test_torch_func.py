@@ -176,3 +176,10 @@ def test_what_vmap_cannot_batch_is_named(torch):
         torch.vmap(lambda row: ops.less_than([row[0], row[1]], 0.0))(torch.ones(3, 2))
     with pytest.raises(RuntimeError, match="diag: padding_value cannot be read as a number"):
         torch.vmap(lambda fill: ops.diag(torch.ones(2), 0, fill))(torch.ones(3))
+
+
+def test_a_loop_over_examples_under_autocast(torch):
+    tables = torch.arange(8).half().view(2, 2, 2)
+    with torch.autocast("cpu", torch.bfloat16):
+        rows = torch.vmap(lambda table: ops.embedding(1, table))(tables)
+    torch.testing.assert_close(rows, tables[:, 1])

@@ -108,3 +108,15 @@ ops:
     signature: "(x: float16, shift: float16) -> float16"
     elementwise: log(x) + shift
     grad: {x: grad / x, shift: grad}
+  widened:
+    signature: "(x: float16, y: float32) -> float32"
+    elementwise: log(x) * y
+    grad: {x: grad * y / x, y: grad * log(x)}
+  narrowed:
+    signature: "(x: float16, y: float32) -> float16"
+    elementwise: x * y
+    grad: {x: grad * y, y: grad * x}
+  stretch:
+    signature: "(z: T, by: real[T]) -> T"
+    dtypes: {T: [complex]}
+    elementwise: z * by

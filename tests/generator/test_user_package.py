@@ -149,6 +149,26 @@ def test_a_tangent_survives_a_slope_that_float16_cannot_hold(lingo, library):
 
 
 @pytest.mark.parametrize("library", ["torch", "jax"])
+def test_a_tangent_of_float16_beside_float32(lingo, library):
+    module = frameworks.require(library)
+    jvp, put = (module.func.jvp, module.tensor) if library == "torch" else (module.jvp, np.array)
+    x, y, still = np.float16([1, 1, 1]), np.float32([1e-9, 300, 1e9]), np.zeros(3, "f4")
+    _, tangent = jvp(lingo.widened, (put(x), put(y)), (put(300 * x), put(still)))
+    np.testing.assert_allclose(tangent, 300 * y, 1e-3)
+    x, y = x / 128, np.float32([1, 1e5, 1e6])
+    _, tangent = jvp(lingo.narrowed, (put(x), put(y)), (put(x), put(still)))
+    np.testing.assert_allclose(tangent, y / 128, 1e-3)
+
+
+def test_a_python_number_beside_a_dtype_that_follows_from_its_own(lingo):
+    assert lingo.stretch(1j, np.float32([2])).dtype == np.complex64
+    jax = frameworks.require("jax")
+    assert jax.jit(lingo.stretch)(np.complex64([1j]), 0.5).tolist() == [0.5j]
+    with jax.enable_x64():
+        assert jax.jit(lingo.narrowed)(3.0, 0.5) == 1.5
+
+
+@pytest.mark.parametrize("library", ["torch", "jax"])
 def test_a_tangent_has_a_gradient(lingo, library):
     module = frameworks.require(library)
     func, put = (module.func, module.tensor) if library == "torch" else (module, np.float32)

@@ -141,20 +141,27 @@ cdef class Elementwise(Driver):
         if number >= 0 and (not chosen or (self.promotes and number > rank(chosen.kind))):
             chosen = self.with_number(chosen, number)
         if not allowed & bit(chosen):
-            label = f"{self.names[self.slots[first]]} with the other arguments"
-            self.refuse({label if self.inputs > 1 else label.split()[0]: describe(chosen)})
+            label = self.names[self.slots[first]]
+            if not self.array_dtypes(operands, v):
+                label += " as a Python number"
+            elif self.inputs > 1:
+                label += " with the other arguments"
+            self.refuse({label: describe(chosen)})
         return chosen
 
     cdef const DType* implied(self, const Operands* operands, int v) noexcept:
         """For a variable that has only Python numbers: the dtype that leaves no choice, or NULL."""
         cdef uint32_t allowed = self.variables[v].dtypes
+        cdef const DType* dtype
         cdef int k
         for k in range(self.inputs):
-            if (
-                self.variable_of[k] == ~v and operands.kinds[k] < 0
-                and allowed & bit(operands.at[k].view.dtype.part)
-            ):
-                return operands.at[k].view.dtype.part
+            if self.variable_of[k] != ~v or operands.kinds[k] >= 0:
+                continue
+            dtype = operands.at[k].view.dtype
+            if allowed & bit(dtype.part):
+                return dtype.part
+            if dtype.kind == FLOATING and allowed & bit(self.with_number(dtype, COMPLEX)):
+                return self.with_number(dtype, COMPLEX)
         return self.dtypes.first(0 if allowed & (allowed - 1) else allowed)
 
     cdef const DType* with_number(self, const DType* dtype, int number) noexcept:

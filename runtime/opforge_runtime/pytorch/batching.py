@@ -96,6 +96,10 @@ def _loop(op: Any, fake: Callable[..., Any], size: int, axes: Any, *args: Any) -
                 f"{op}: vmap needs one shape for the whole batch, but the examples give "
                 f"{tuple(parts[0].shape)} and {other[0]}"
             )
+        dtype = parts[0].dtype
+        if dtype in (torch.float16, torch.bfloat16) and torch._C._is_any_autocast_enabled():
+            # Autocast stacks only its own 16-bit dtype, and cannot be turned off inside `vmap`.
+            return torch.stack([x.float() for x in parts]).to(dtype)
         return torch.stack(parts)
 
     if isinstance(results[0], torch.Tensor):

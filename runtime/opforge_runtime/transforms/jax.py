@@ -75,16 +75,14 @@ class Op:
             if isinstance(x, jax.Array if place in arrays else jax.core.Tracer)
             and self.info.parameters[place[0]].name != "out"
         }
-        if self.info.family == "map":
-            operands = {k: self._rounded(k, x, arrays) for k, x in operands.items()}
         constants = filled(values, dict.fromkeys(operands))
         for slot, parameter in enumerate(self.info.parameters):
             if parameter.form == "like":
                 constants[slot] = None
             self._require_constant(parameter, constants[slot])
-        specs = self.driver.infer(
-            tuple(filled(constants, {k: self._stand_in(k[0], x) for k, x in operands.items()}))
-        )
+        if self.info.family == "map":
+            operands |= self._rounded(constants, operands)
+        specs = self.driver.infer(self._stand_ins(constants, operands))
         results = specs if isinstance(specs, tuple) else (specs,)
         for spec in results:
             if jax.dtypes.canonicalize_dtype(spec.dtype) != spec.dtype:
@@ -96,14 +94,29 @@ class Op:
         call = Call(self, constants, tuple(operands), results, isinstance(specs, tuple))
         return call, [*operands.values()]
 
-    def _rounded(self, place: Place, x: Any, arrays: dict[Place, Any]) -> Any:
-        """A Python number that JAX has made a tracer of takes the dtype of the floats beside it."""
-        if place not in arrays or x.ndim or not (isinstance(x, jax.core.Tracer) and x.weak_type):
-            return x
-        variables = [p.variable for p in self.info.parameters]
-        alike = [y for (slot, _), y in arrays.items() if variables[slot] == variables[place[0]]]
-        dtype = jnp.result_type(*(y for y in alike if hasattr(y, "dtype")))
-        return x.astype(dtype) if jnp.issubdtype(dtype, jnp.inexact) else x
+    def _rounded(self, constants: list[Any], operands: dict[Place, Any]) -> dict[Place, Any]:
+        """Python numbers that JAX has made tracers of, in the floats that plain ones would take."""
+        inputs = [(slot, None) for slot, p in enumerate(self.info.parameters) if p.variable]
+        numbers: dict[Place, Any] = {
+            place: x.dtype.type(1).item()
+            for place, x in operands.items()
+            if place in inputs and isinstance(x, jax.core.Tracer) and x.weak_type and not x.ndim
+        }
+        if not numbers:
+            return {}
+        arrays = {place: x for place, x in operands.items() if place not in numbers}
+        plan: dict[str, Any] = {}
+        try:
+            self.driver.infer(self._stand_ins(filled(constants, numbers), arrays), plan)
+        except DTypeError:
+            # Their own dtypes may do.
+            return {}
+        taken = zip(inputs, self.info.kernels[plan["binding"]].inputs, strict=True)
+        return {
+            place: operands[place].astype(jax.dtypes.canonicalize_dtype(name))
+            for place, name in taken
+            if place in numbers and name.startswith(("bfloat", "float", "complex"))
+        }
 
     def _require_constant(self, parameter: Parameter, value: Any) -> None:
         name = parameter.name
@@ -112,6 +125,9 @@ class Op:
         if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(value)):
             cure = "pass one array" if parameter.form.startswith("array") else "make it static"
             raise TypeError(f"{self.name}: {name} holds a value that JAX is tracing; {cure}")
+
+    def _stand_ins(self, constants: list[Any], operands: dict[Place, Any]) -> tuple[Any, ...]:
+        return tuple(filled(constants, {k: self._stand_in(k[0], x) for k, x in operands.items()}))
 
     def _stand_in(self, slot: int, x: Any) -> Any:
         label = f"{self.name}: {self.info.parameters[slot].name}"

@@ -1,5 +1,6 @@
 """Forward mode, which follows from an op's family and its gradient."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -43,20 +44,18 @@ def _elementwise(
 ) -> Any:
     """Where nothing is summed, a real gradient for a tangent is its product with the slope.
 
-    float16 goes that way, since it may not hold the slope alone. Other dtypes are multiplied by
-    the library, which can then differentiate with respect to the tangent.
+    A float16 input of a float16 result goes that way, since it may not hold the slope alone. Others
+    are multiplied by the library, which can then differentiate with respect to the tangent.
     """
     for slot, _ in tangents:
         rules.require(slot)
         values[slot] = library.broadcast_to(values[slot], ones.shape)
     kept = rules.keep(values)
-    halves = any(str(x.dtype).removeprefix("torch.") == "float16" for x in tangents.values())
-    if halves and not _is_complex(ones):
-        carried = {place: tangent * ones for place, tangent in tangents.items()}
-        if all(x.dtype == ones.dtype for x in carried.values()):
-            terms = [rules.pull([place], kept, x)[0] for place, x in carried.items()]
-            return sum(terms[1:], terms[0])
-    return _by_slopes(rules, kept, tangents, ones, library)
+    carried = {place: x for place, x in tangents.items() if _is_float16(x) and _is_float16(ones)}
+    terms = [rules.pull([place], kept, x * ones)[0] for place, x in carried.items()]
+    if rest := {place: x for place, x in tangents.items() if place not in carried}:
+        terms.append(_by_slopes(rules, kept, rest, ones, library))
+    return sum(terms[1:], terms[0])
 
 
 def _by_slopes(
@@ -65,8 +64,17 @@ def _by_slopes(
     """The gradient for a 1 is the slope of the result's real part."""
     zeros = library.zeros_like(ones.real)
 
+    def in_full(place: Place, slope: Any, unit: Any) -> Any:
+        """A slope beyond float16's range is taken again, scaled into that."""
+        if not _is_float16(slope) or _is_float16(ones):
+            return slope
+        scale = library.where(abs(slope) < 2.0**-14, 2.0**24 * ones.real, ones.real)
+        scale = library.where(abs(slope) == math.inf, 2.0**-24 * ones.real, scale)
+        return rules.pull([place], kept, unit * scale)[0] / scale
+
     def part(unit: Any) -> Any:
-        slopes = rules.pull(tangents, kept, unit)
+        found = zip(tangents, rules.pull(tangents, kept, unit), strict=True)
+        slopes = [in_full(place, slope, unit) for place, slope in found]
         # Where the result does not depend on a part, that part's infinite tangent must add no NaN.
         terms = [
             slope * library.where(slope == 0, zeros, tangent)
@@ -80,6 +88,10 @@ def _by_slopes(
     # Multiplying the imaginary part by 1j would put its infinities into the real part, as NaN.
     # `torch.complex` would do, but `vmap` fails on its backward pass for a lazy conjugate.
     return library.view_as_complex(library.stack([part(ones), part(1j * ones)], -1))
+
+
+def _is_float16(x: Any) -> bool:
+    return str(x.dtype).removeprefix("torch.") == "float16"
 
 
 def _is_complex(x: Any) -> bool:

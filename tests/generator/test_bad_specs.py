@@ -39,6 +39,12 @@ def test_the_unchanged_spec_is_good(tmp_path):
     assert [op.name for op in Project(tmp_path).suite.ops] == ["scale", "rows"]
 
 
+def test_a_slash_in_a_signature_is_one_mistake(tmp_path):
+    text = GOOD.replace("x: T, *, factor: float = 2.0", "x: T, factor: float = 2.0, /")
+    message = str(errors(tmp_path, text))
+    assert message.count("are not allowed") == 1 and "unknown name" not in message
+
+
 # In each edit, `§` marks where the error must point.
 @pytest.mark.parametrize(
     ("old", "new", "cause"),

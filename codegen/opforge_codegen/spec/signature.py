@@ -59,12 +59,13 @@ class SignatureParser:
 
     def _declared(self) -> Iterator[tuple[ast.arg, ast.expr | None, bool]]:
         arguments = self.arguments
-        for node in filter(None, [*arguments.posonlyargs, arguments.vararg, arguments.kwarg]):
+        for node in filter(None, [*arguments.posonlyargs[-1:], arguments.vararg, arguments.kwarg]):
             self.errors.append(
                 self.snippet.error(node, "'/', '*args' and '**kwargs' are not allowed")
             )
-        required = [None] * (len(arguments.args) - len(arguments.defaults))
-        for node, default in zip(arguments.args, [*required, *arguments.defaults], strict=False):
+        positional = [*arguments.posonlyargs, *arguments.args]
+        required = [None] * (len(positional) - len(arguments.defaults))
+        for node, default in zip(positional, [*required, *arguments.defaults], strict=False):
             yield node, default, False
         for node, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
             yield node, default, True

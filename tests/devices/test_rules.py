@@ -1,5 +1,6 @@
 """Errors, deferred checks, overlap and limits on devices."""
 
+import asyncio
 import re
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
@@ -104,6 +105,29 @@ def test_a_deferred_error_stays_with_its_block(host):
         look_up(bad)
         raise KeyError
     assert host.get(look_up(good)).tolist() == [[3, 4, 5]]
+
+
+def test_tasks_and_generators_keep_their_deferred_errors(opencl):
+    table, good, bad = (opencl.put(x) for x in (TABLE, np.array([1]), np.array([9])))
+
+    async def look_up(ids, turns):
+        with ops.deferred_index_checks():
+            ops.embedding(ids, table)
+            for _ in range(turns):
+                await asyncio.sleep(0)
+
+    async def both():
+        return await asyncio.gather(look_up(bad, 3), look_up(good, 1), return_exceptions=True)
+
+    def rows():
+        with ops.deferred_index_checks():
+            yield ops.embedding(bad, table)
+
+    first, second = asyncio.run(both())
+    assert isinstance(first, IndexError) and second is None
+    next(generator := rows())
+    with pytest.raises(IndexError, match="embedding: ids"):
+        generator.close()
 
 
 def test_a_numpy_array_is_not_moved_unasked(host):

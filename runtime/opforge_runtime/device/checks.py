@@ -1,5 +1,6 @@
 """When a call learns that an index was bad: before it returns, or later if the user says so."""
 
+import itertools
 import sys
 import threading
 from collections.abc import Iterator
@@ -10,21 +11,22 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from opforge_runtime.backends.interface import Device, Flag
 
-#: The thread that opened the present block.
-_owner: ContextVar[int | None] = ContextVar("owner", default=None)
 _lock = threading.Lock()
-#: The owner of each block that is open.
-_blocks: list[int] = []
-#: A flag for each owner, place and error. They stay, since a graph may set them at any replay.
+#: The present block, which a task that began in it may outlive.
+_block: ContextVar[object] = ContextVar("block", default=None)
+#: The number of each block that is open, on any thread. Later blocks reuse it, and so its flags.
+_numbers: dict[object, int] = {}
+#: A flag for each number, place and error. They stay, since a graph may set them at any replay.
 _flags: dict[tuple[int | None, object, type[Exception], str], "Flag"] = {}
 
 
 def is_deferring() -> bool:
     """PyTorch runs a GPU's backward pass on another thread, which does not see the variable."""
-    if not _blocks:
+    if not _numbers:
         return False
     torch = sys.modules.get("torch")
-    return bool(_owner.get()) or (torch is not None and torch._C._current_graph_task_id() != -1)
+    is_backward = torch is not None and torch._C._current_graph_task_id() != -1
+    return is_backward or _block.get() in _numbers
 
 
 def deferred_flag(device: "Device", error: type[Exception], op: str, name: str) -> "Flag | None":
@@ -33,19 +35,19 @@ def deferred_flag(device: "Device", error: type[Exception], op: str, name: str) 
         return None
     message = f"{op}: {name} was not valid, in a call with deferred checks"
     with _lock:
-        if (key := (_owner.get(), device.lane, error, message)) not in _flags:
+        if (key := (_numbers.get(_block.get()), device.lane, error, message)) not in _flags:
             _flags[key] = device.flag()
         return _flags[key]
 
 
 def _take_failures() -> dict[str, type[Exception]]:
-    """All but those that another thread's open block will raise."""
+    """All but those that another open block will raise."""
     with _lock:
-        others = set(_blocks) - {_owner.get() or threading.get_ident()}
+        others = {number for block, number in _numbers.copy().items() if block is not _block.get()}
         return {
             message: error
-            for (owner, _, error, message), flag in _flags.items()
-            if owner not in others and flag.take()
+            for (number, _, error, message), flag in _flags.items()
+            if number not in others and flag.take()
         }
 
 
@@ -62,20 +64,27 @@ def deferred_index_checks() -> Iterator[None]:
     A bad index then reads zeros or adds nothing, and raises when the block ends or at
     `synchronize()`. Calls on the CPU raise at once, as ever.
     """
-    if _owner.get() in _blocks:
+    if _block.get() in _numbers:
         yield
         return
-    token = _owner.set(owner := threading.get_ident())
-    _blocks.append(owner)
+    token = _block.set(block := object())
+    with _lock:
+        taken = {*_numbers.values()}
+        _numbers[block] = next(number for number in itertools.count() if number not in taken)
     try:
         yield
+    except GeneratorExit:
+        # Nobody would see a note on that.
         synchronize()
-    except Exception as error:
+        raise
+    except BaseException as error:
         # A capture that the error has broken forbids waiting.
         with suppress(RuntimeError):
             for message in _take_failures():
                 error.add_note(message)
         raise
+    else:
+        synchronize()
     finally:
-        _blocks.remove(owner)
-        _owner.reset(token)
+        del _numbers[block]
+        _block.reset(token)

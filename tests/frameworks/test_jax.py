@@ -70,6 +70,11 @@ def test_a_tangent_rule_may_call_a_linear_op(jax):
         jax.linear_transpose(lambda x: ops.complex(x, x), np.float32(1))(np.complex64(1))
 
 
+def test_integers_have_no_transpose(jax):
+    with pytest.raises(NotImplementedError, match="gather has no transpose for int32"):
+        jax.linear_transpose(partial(ops.gather, index=[0]), np.int32([1]))(np.int32([1]))
+
+
 def test_keys_and_symbolic_sizes_are_refused_by_name(jax):
     first = partial(ops.gather, index=[0])
     with pytest.raises(ops.DTypeError, match="gather: x has dtype key"):

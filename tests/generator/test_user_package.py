@@ -164,6 +164,7 @@ def test_a_python_number_beside_a_dtype_that_follows_from_its_own(lingo):
     assert lingo.stretch(1j, np.float32([2])).dtype == np.complex64
     jax = frameworks.require("jax")
     assert jax.jit(lingo.stretch)(np.complex64([1j]), 0.5).tolist() == [0.5j]
+    assert jax.jit(lingo.divide)(0.5, 2) == 0.25
     with jax.enable_x64():
         assert jax.jit(lingo.narrowed)(3.0, 0.5) == 1.5
 

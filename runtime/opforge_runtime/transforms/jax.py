@@ -2,6 +2,7 @@
 
 import atexit
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from types import SimpleNamespace
@@ -102,14 +103,14 @@ class Op:
             for place, x in operands.items()
             if place in inputs and isinstance(x, jax.core.Tracer) and x.weak_type and not x.ndim
         }
-        if not numbers:
-            return {}
-        arrays = {place: x for place, x in operands.items() if place not in numbers}
         plan: dict[str, Any] = {}
-        try:
-            self.driver.infer(self._stand_ins(filled(constants, numbers), arrays), plan)
-        except DTypeError:
-            # Their own dtypes may do.
+        # Where only numbers fill a variable that lacks float64, the floats' own dtype may do.
+        for plain in (numbers, {k: x for k, x in numbers.items() if type(x) is int}):
+            arrays = {place: x for place, x in operands.items() if place not in plain}
+            if plain and not plan:
+                with suppress(DTypeError):
+                    self.driver.infer(self._stand_ins(filled(constants, plain), arrays), plan)
+        if not plan:
             return {}
         taken = zip(inputs, self.info.kernels[plan["binding"]].inputs, strict=True)
         return {
@@ -331,6 +332,8 @@ def _transpose_call(grads: Sequence[Any], *operands: Any, call: Call) -> Any:
     """The ops that move or add up data are linear, so their gradients are their transposes."""
     if call.op.info.family in ("map", "own"):
         raise NotImplementedError(f"{call.op.name} is not known to be linear; use jax.vjp")
+    if not jnp.issubdtype(call.results[0].dtype, jnp.inexact):
+        raise NotImplementedError(f"{call.op.name} has no transpose for {call.results[0].dtype}")
     moving = [k for k, x in enumerate(operands) if ad.is_undefined_primal(x)]
     zeros = {k: ad.zeros_like_aval(operands[k].aval) for k in moving}
     pulled = _pull(call, _replaced(operands, zeros), moving, [*map(ad.instantiate_zeros, grads)])

@@ -12,6 +12,15 @@ if TYPE_CHECKING:
     from .embedding import ShardedEmbedding
 
 
+def is_taken_for_a_replica(weight: torch.Tensor, group: Any) -> bool:
+    """Whether the model that is running averages its gradient with another shard's in `group`."""
+    model: Any = torch.nn.parallel.DistributedDataParallel._get_active_ddp_module()
+    if model is None or not isinstance(group, torch.distributed.ProcessGroup):
+        return False
+    ours, theirs = map(torch.distributed.get_process_group_ranks, (group, model.process_group))
+    return len({*ours} & {*theirs}) > 1 and any(x is weight for x in model._module_parameters)
+
+
 class Lookup(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, weight: torch.Tensor, table: "ShardedEmbedding", ids: Any) -> Any:

@@ -110,7 +110,12 @@ class ShardedEmbedding:
             meeting = self._meet(f"{_NAME}.forward")
             cause = "torch is tracing or transforming this call, and would miss weight's gradient"
             meeting.refuse(TypeError(f"{meeting.op}: {cause}"))
-        return import_module(f"{__package__}.autograd").Lookup.apply(self.weight, self, ids)
+        autograd = import_module(f"{__package__}.autograd")
+        if autograd.is_taken_for_a_replica(self.weight, getattr(self._engine, "group", None)):
+            meeting = self._meet(f"{_NAME}.forward")
+            cause = "DistributedDataParallel takes the shards for replicas; have it ignore weight"
+            meeting.refuse(ValueError(f"{meeting.op}: {cause}"))
+        return autograd.Lookup.apply(self.weight, self, ids)
 
     def _look_up(self, ids: Any, tracked: bool) -> tuple[Any, Array]:
         """The result, and a copy of the ids."""

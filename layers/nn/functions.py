@@ -62,7 +62,7 @@ class BagSums(torch.autograd.Function):
         if ctx.needs_input_grad[1]:
             to_weight = BagSums._to_weight(ctx, grad, ids, offsets, factors)
         if ctx.needs_input_grad[3]:
-            rows: Any = ops.embedding(ids, weight)
+            rows: Any = ops.embedding(ids, weight, ctx.padding_idx)
             spread: Any = ops.embedding(_bag_of_each(ids, offsets), grad)
             wide = torch.promote_types(grad.dtype, torch.float32)
             # Autocast would take `vecdot` back to 16 bits.

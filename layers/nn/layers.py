@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 from torch.nn import functional
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 import opforge as ops
+from opforge_runtime.pytorch.tracing import is_tracing
 
 from .functions import BagSums, Lookup
 
@@ -32,7 +32,9 @@ def _leaves_to_pytorch(layer: Any, input: Any, weight: Any) -> bool:
     A subclass of weight, such as a quantised one, knows only PyTorch's own functions, and the ops
     take no floats of one byte.
     """
-    if type(weight) not in (torch.nn.Parameter, torch.Tensor) or weight.dtype.itemsize == 1:
+    if type(weight) not in (torch.nn.Parameter, torch.Tensor):
+        return True
+    if weight.dtype.itemsize == 1 and weight.dtype.is_floating_point:
         return True
     if not isinstance(input, torch.Tensor) or input.is_nested:
         return True
@@ -40,12 +42,7 @@ def _leaves_to_pytorch(layer: Any, input: Any, weight: Any) -> bool:
         return True
     if torch.compiler.is_compiling():
         return bool(layer.sparse or torch.compiler.is_exporting())
-    if type(input) is not torch.Tensor or input.is_meta or torch._C._is_tracing():
-        return True
-    # A mode that only watches may not cover a checkpoint's second pass, which must save the same.
-    return bool(torch._C._len_torch_dispatch_stack()) and any(
-        mode.is_infra_mode() for mode in _get_current_dispatch_mode_stack()
-    )
+    return type(input) is not torch.Tensor or input.is_meta or is_tracing()
 
 
 class Embedding(torch.nn.Embedding):

@@ -178,7 +178,17 @@ def test_a_weight_of_a_subclass_has_its_say(torch, kind):
     assert layer(torch.tensor([[0]])).item() == 2
 
 
-def test_a_table_of_float8(torch):
+@pytest.mark.parametrize("kind", ["Embedding", "EmbeddingBag"])
+def test_a_sparse_gradient_accumulates_after_an_empty_one(torch, kind):
+    layers = twins(torch, kind, padding_idx=0, sparse=True)
+    for layer, ids in itertools.product(layers, ([0], [2, 3])):
+        layer(torch.tensor([ids])).sum().backward()
+    torch.testing.assert_close(*(layer.weight.grad.to_dense() for layer in layers))
+
+
+def test_tables_of_single_bytes(torch):
+    layer = ops.nn.Embedding.from_pretrained(torch.eye(2).char())
+    assert layer(torch.tensor(1).short()).tolist() == [0, 1]
     layer = ops.nn.Embedding.from_pretrained(torch.eye(2).to(torch.float8_e4m3fn))
     assert layer(torch.tensor(1)).tolist() == [0, 1]
 

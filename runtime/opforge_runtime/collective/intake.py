@@ -21,7 +21,7 @@ def lend(op: str, label: str, value: Any) -> Any:
                 f"{op}: {label} expects a gradient, which would be dropped; pass its .detach()"
             )
         try:
-            if not library.intercepts() and (view := library.borrow(value)) is not None:
+            if not _is_tracing(library) and (view := library.borrow(value)) is not None:
                 return view
         except (TypeError, ValueError, BufferError) as error:
             kind = DTypeError if isinstance(error, DTypeError) else TypeError
@@ -39,9 +39,18 @@ def lend(op: str, label: str, value: Any) -> Any:
     return adopted
 
 
+def _is_tracing(library: Any) -> bool:
+    """Forward mode counts too. Only PyTorch ever intercepts."""
+    if not library.intercepts():
+        return False
+    from opforge_runtime.pytorch.tracing import is_tracing
+
+    return is_tracing() or sys.modules["torch"].autograd.forward_ad._current_level >= 0
+
+
 def is_watched(library: Any) -> bool:
     """Whether the library is tracing, or inside a transform such as `vmap`."""
-    return bool(library.intercepts()) or (
+    return _is_tracing(library) or (
         library.name == "torch" and sys.modules["torch"]._C._are_functorch_transforms_active()
     )
 

@@ -128,6 +128,9 @@ def merged_gradient(table: weakref.ref[Any], rows: Any, values: Any, height: int
         if stored is not None and stored.is_sparse and stored._indices().is_set_to(rows[None]):
             stored._coalesced_(True)
 
+    if not len(rows):
+        # To add to an empty gradient, PyTorch resizes its memory, which an op's result forbids.
+        rows, values = rows.clone(), values.clone()
     # Compiled autograd runs the pass as a graph of its own, which takes no callbacks.
     if not torch.compiler.is_compiling() and torch._C._current_graph_task_id() != -1:
         torch.autograd.Variable._execution_engine.queue_callback(mark_again)

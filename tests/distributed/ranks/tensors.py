@@ -96,6 +96,43 @@ def check_a_group_that_is_first_used_in_inference_mode(world):
     world.free(group)
 
 
+def check_a_sparse_gradient_accumulates_on_a_rank_that_was_not_asked(world):
+    table = ShardedEmbedding(torch.ones(1, 1, requires_grad=True), sparse=True)
+    for row in (0, world.rank):
+        table([row]).sum().backward()
+    assert table.weight.grad.to_dense().item() == 1 + world.size * (not world.rank)
+
+
+def check_a_mode_that_only_watches(world):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    table = ShardedEmbedding(torch.ones(1, 1, requires_grad=True))
+    with FlopCounterMode(display=False):
+        table(torch.tensor([world.rank])).sum().backward()
+        assert ops.all_gather(table.weight.grad).tolist() == [[[1]]] * world.size
+
+
+def check_inside_a_data_parallel_model(world):
+    if world.size == 1 or not torch.distributed.is_initialized():
+        return
+    parallel = torch.nn.parallel.DistributedDataParallel
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.shards, self.head = torch.nn.ParameterList([torch.ones(1, 1)]), torch.nn.PReLU()
+            self.table = ShardedEmbedding(self.shards[0])
+
+        def forward(self, ids):
+            return self.head(self.table(ids))
+
+    with pytest.raises(ValueError, match="takes the shards for replicas"):
+        parallel(Model())([0])
+    parallel._set_params_and_buffers_to_ignore_for_model(model := Model(), ["shards.0"])
+    (wrapped := parallel(model))([0]).sum().backward()
+    assert wrapped.module.shards[0].grad.item() == world.size * (not world.rank)
+
+
 def check_a_transform_on_one_rank(world):
     tables = [ShardedEmbedding(torch.ones(1, 2, requires_grad=on)) for on in (False, True)]
     for call in (*tables, ops.all_gather):

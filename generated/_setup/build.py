@@ -28,6 +28,8 @@ Progress = Callable[[int, int], None]
 _FLAGS = (
     # clang would remark on Python's own flag for what -fwrapv does.
     "-Wno-unused-command-line-argument",
+    # gcc would remark on a sound comparison of `~a` in a narrow unsigned type.
+    "-Wno-sign-compare",
     *("-g0", "-fvisibility=hidden", "-fno-plt", "-fwrapv", "-fno-strict-aliasing"),
     *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
 )

@@ -20,8 +20,6 @@ typedef unsigned long long uint64_t;
 #define HIGH_PRODUCT __umulhi
 #define ADVANCED advanced
 #define WARP 32
-/* Leaves registers for so many groups on a processor. */
-#define RESIDENT(groups) __launch_bounds__(GROUP_SIZE, groups)
 #define FROM_EARLIER(value, lanes) __shfl_up_sync(~0u, value, lanes)
 #define AGREEING agreeing
 #define COUNT_BITS __popc

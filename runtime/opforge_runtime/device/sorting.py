@@ -7,9 +7,7 @@ from opforge_runtime.device.launch import launch, temporary
 
 #: The keys that a thread takes, and the bits that a pass sorts by.
 KEYS, DIGIT_BITS = 8, 8
-#: The groups that sort tiles on one processor. Left alone, a compiler has registers for two.
-RESIDENT = 3
-#: Up to so many tiles each add up all the counts, which is quicker than a launch to scan them.
+#: Up to so many tiles each add up all the counts, which saves the launch that scans them.
 FEW_TILES = 64
 #: Up to so many keys are merged, which takes more work than a radix sort, but fewer launches.
 MERGED = 1 << 15
@@ -73,7 +71,6 @@ def _by_digits(keys: DeviceArray, bits: int) -> tuple[DeviceArray, DeviceArray]:
             {**words, "sorted_bits": shift},
             tiles,
             each=KEYS,
-            resident=RESIDENT,
         )
         if totals:
             _scan(device, counts, totals)
